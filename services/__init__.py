@@ -1,0 +1,1 @@
+"""The six services, the orchestrator that walks them, and the command line."""

@@ -1,0 +1,1 @@
+"""From the user's photos and classifier to features and a black box."""

@@ -1,0 +1,1 @@
+"""The mcbm command: one module per subcommand."""

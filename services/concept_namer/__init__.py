@@ -1,0 +1,1 @@
+"""From units to named concepts."""

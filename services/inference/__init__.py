@@ -1,0 +1,1 @@
+"""From a model and a photo to an explained prediction."""

@@ -1,0 +1,1 @@
+"""From features to units: the sparse autoencoder and its pruning."""

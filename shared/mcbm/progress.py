@@ -1,0 +1,21 @@
+"""How long work reports on itself. Only the command line turns these reports into text."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    def update(self, activity: str, done: int, total: int) -> None:
+        """Report that `done` of the `total` steps of an activity, such as "Reading images", are complete."""
+
+    def note(self, message: str) -> None:
+        """Report something that the user should know, such as a skipped file."""
+
+
+class Silent:
+    """Progress that nobody watches."""
+
+    def update(self, activity: str, done: int, total: int) -> None:
+        pass
+
+    def note(self, message: str) -> None:
+        pass
