@@ -1,0 +1,1 @@
+"""The sparse head: its solver, its path of λ, and how sparse it is."""
