@@ -1,0 +1,63 @@
+"""The built-in domains, one file each in data/domains.
+
+A file has a `name`, `cues`, a `prompt`, and a table of families for each kind that it uses:
+
+    [prompts]                                  # optional: another caption for a whole kind
+    setting = "a photo of a bird {}"
+
+    [colour]
+    "{} crown | {} nape" = "@basic, buff"      # two families; @basic is a list in [lists] or data/common.toml
+
+    [part]
+    crest = "crest on the head, !smooth head"  # with no {} the key is a label; ! marks a foil, written in full
+    pose = { values = "flying, perched", prompt = "a photo of a {} bird" }
+"""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from mcbm.services.concept_namer.vocabulary.phrases import KINDS, Domain, Phrase, fill
+
+_DATA = files("mcbm.services.concept_namer.vocabulary") / "data"
+
+
+@cache
+def domains() -> dict[str, Domain]:
+    """Every built-in domain by name, in alphabetical order."""
+    loaded = [_domain(tomllib.loads(file.read_text("utf-8"))) for file in (_DATA / "domains").iterdir()]
+    return {domain.name: domain for domain in sorted(loaded, key=lambda domain: domain.name)}
+
+
+@cache
+def word_lists(name: str) -> dict[str, list[str]]:
+    """The named lists in data/NAME.toml."""
+    lists = tomllib.loads((_DATA / f"{name}.toml").read_text("utf-8"))
+    return {key: list(_expand(values, lists)) for key, values in lists.items()}
+
+
+def _expand(values: str, lists: Mapping[str, str]) -> Iterator[str]:
+    for value in map(str.strip, values.split(",")):
+        if value.startswith("@"):
+            name = value[1:]
+            yield from _expand(lists[name], lists) if name in lists else word_lists("common")[name]
+        else:
+            yield value
+
+
+def _domain(source: Mapping[str, Any]) -> Domain:
+    phrases: list[Phrase] = []
+    for kind in KINDS:
+        default = source.get("prompts", {}).get(kind, source["prompt"])
+        for keys, entry in source.get(kind, {}).items():
+            values, prompt = (entry, default) if isinstance(entry, str) else (entry["values"], entry["prompt"])
+            for key in map(str.strip, keys.split("|")):
+                family = f"{source['name']}/{kind}/{key}"
+                for item in _expand(values, source.get("lists", {})):
+                    value = item.removeprefix("!")
+                    nameable = value == item
+                    text = fill(key, value) if nameable and "{}" in key else value
+                    phrases.append(Phrase(text, fill(prompt, text), family, kind, value, nameable))
+    return Domain(source["name"], tuple(source["cues"]), source["prompt"], tuple(phrases))

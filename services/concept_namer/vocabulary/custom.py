@@ -1,0 +1,91 @@
+"""A user's own phrases, grouped into families by their wording."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from mcbm.errors import InputError, TooLargeError
+from mcbm.services.concept_namer.vocabulary.builtin import word_lists
+from mcbm.services.concept_namer.vocabulary.phrases import Phrase, fill
+
+MAX_PHRASES = 20_000
+MAX_CHARACTERS = 200
+NEUTRAL_FOIL = "ordinary features"
+_MAX_SHARED_WORDS = 6
+_KIND_LISTS = {"colour": "colours", "pattern": "patterns", "shape": "shapes", "texture": "textures"}
+
+Words = tuple[str, ...]
+
+
+def from_lines(lines: Sequence[str], prompt: str) -> list[Phrase]:
+    """One phrase per line, in order and spelt as given, then a foil for each phrase that has no sibling.
+
+    Siblings end alike ("red throat", "dark blue throat") or else begin alike ("mostly buff", "mostly pink").
+    """
+    texts = _distinct(lines)
+    lists = word_lists("common")
+    varying = {word for name in (*_KIND_LISTS.values(), "degrees") for word in lists[name]}
+    linking = set(word_lists("ordinary")["linking"])
+
+    # A shared part that starts at a value would split "dark red throat" and "pale red throat" from "blue throat".
+    def is_ending(words: Words) -> bool:
+        return words[0] not in linking and words[0] not in varying and (len(words) == 1 or words not in texts)
+
+    # "red throat" and "red wing" begin alike, but neither rules the other out.
+    def is_beginning(words: Words) -> bool:
+        return words[-1] not in varying and not linking.issuperset(words)
+
+    endings = _shared(texts, lambda words, size: words[-size:], is_ending)
+    beginnings = _shared((w for w in texts if w not in endings), lambda words, size: words[:size], is_beginning)
+
+    phrases, foils = [], []
+    for words, text in texts.items():
+        if ending := endings.get(words):
+            family, value = ("{}", *ending), words[: -len(ending)]
+        elif beginning := beginnings.get(words):
+            family, value = (*beginning, "{}"), words[len(beginning) :]
+        else:
+            family, value = ("only:", *words), words
+        name = "custom/" + " ".join(family)
+        kind = next((kind for kind, key in _KIND_LISTS.items() if kind in words or value[-1] in lists[key]), "part")
+        phrases.append(Phrase(text, fill(prompt, text), name, kind, " ".join(value), nameable=True))
+        if value == words:
+            foils.append(Phrase(NEUTRAL_FOIL, fill(prompt, NEUTRAL_FOIL), name, kind, NEUTRAL_FOIL, nameable=False))
+    return phrases + foils
+
+
+def _distinct(lines: Sequence[str]) -> dict[Words, str]:
+    """The first spelling of each phrase, keyed by its words in lower case."""
+    texts: dict[Words, str] = {}
+    for number, line in enumerate(lines, start=1):
+        text = line.strip()
+        if len(text) > MAX_CHARACTERS:
+            raise TooLargeError(
+                f"Line {number} of the vocabulary has {len(text):,} characters; the limit is {MAX_CHARACTERS}. "
+                "Put one short phrase on each line."
+            )
+        if words := tuple(text.casefold().replace("_", " ").split()):
+            texts.setdefault(words, text)
+        if len(texts) > MAX_PHRASES:
+            raise TooLargeError(
+                f"The vocabulary has more than {MAX_PHRASES:,} phrases. Keep those that can be seen in your images."
+            )
+    if not texts:
+        raise InputError('The vocabulary has no phrases. List one on each line, such as "red wing".')
+    return texts
+
+
+def _shared(
+    phrases: Iterable[Words], part: Callable[[Words, int], Words], accepts: Callable[[Words], bool]
+) -> dict[Words, Words]:
+    """The longest acceptable part that each phrase shares with a sibling, for the phrases that have one."""
+    pending = list(phrases)
+    shared: dict[Words, Words] = {}
+    for size in range(_MAX_SHARED_WORDS, 0, -1):
+        groups: defaultdict[Words, list[Words]] = defaultdict(list)
+        for words in pending:
+            if len(words) > size and words not in shared:
+                groups[part(words, size)].append(words)
+        for common, members in groups.items():
+            if len(members) > 1 and accepts(common):
+                shared.update(dict.fromkeys(members, common))
+    return shared
