@@ -1,0 +1,1 @@
+"""The frozen image model: pixels in, features and feature maps out."""

@@ -1,0 +1,27 @@
+"""What a backbone is, without its weights. Importing this does not import torch."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from mcbm.preprocess import Preprocess
+
+Family = Literal["timm", "torchvision", "transformers", "exported"]
+
+
+class BackboneSpec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    family: Family
+    """The library that defined the model. Running it needs none of them: its layers are in the blob."""
+    architecture: str
+    name: str
+    """For display. It holds no local path."""
+    preprocess: Preprocess
+    width: PositiveInt
+    """The number of features."""
+
+    @property
+    def exported(self) -> bool:
+        """Whether the graph was exported from a user's own module, not from a library's architecture."""
+        return self.family == "exported"
