@@ -1,0 +1,7 @@
+"""Turn a user's folder or CSV into a checked list of labelled images with leak-free splits."""
+
+from mcbm.services.activation_extractor.intake.catalog import read_catalog
+from mcbm.services.activation_extractor.intake.files import check_damage
+from mcbm.services.activation_extractor.intake.records import SPLITS, Catalog, Duplicate, Photo, Skipped, Split
+
+__all__ = ["SPLITS", "Catalog", "Duplicate", "Photo", "Skipped", "Split", "check_damage", "read_catalog"]
