@@ -1,7 +1,7 @@
 """A user's own phrases, grouped into families by their wording."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from mcbm.errors import InputError, TooLargeError
 from mcbm.services.concept_namer.vocabulary.builtin import word_lists
@@ -26,16 +26,19 @@ def from_lines(lines: Sequence[str], prompt: str) -> list[Phrase]:
     varying = {word for name in (*_KIND_LISTS.values(), "degrees") for word in lists[name]}
     linking = set(word_lists("ordinary")["linking"])
 
-    # A shared part that starts at a value would split "dark red throat" and "pale red throat" from "blue throat".
-    def is_ending(words: Words) -> bool:
-        return words[0] not in linking and words[0] not in varying and (len(words) == 1 or words not in texts)
+    def ending_of(words: Words, size: int) -> Words | None:
+        ending = words[-size:]
+        cuts_a_clause = words[-size - 1] in linking or ending[0] in linking  # "bill longer than | head"
+        cuts_the_value = size > 1 and (ending[0] in varying or ending in texts)  # "dark | red throat"
+        is_the_value = ending[-1] in varying and words[0] not in varying  # "wing colour | red"
+        return None if cuts_a_clause or cuts_the_value or is_the_value else ending
 
-    # "red throat" and "red wing" begin alike, but neither rules the other out.
-    def is_beginning(words: Words) -> bool:
-        return words[-1] not in varying and not linking.issuperset(words)
+    def beginning_of(words: Words, size: int) -> Words | None:
+        # "red throat" and "red wing" begin alike, but neither rules the other out.
+        return None if words[size - 1] in varying or linking.issuperset(words[:size]) else words[:size]
 
-    endings = _shared(texts, lambda words, size: words[-size:], is_ending)
-    beginnings = _shared((w for w in texts if w not in endings), lambda words, size: words[:size], is_beginning)
+    endings = _shared(list(texts), ending_of)
+    beginnings = _shared([words for words in texts if words not in endings], beginning_of)
 
     phrases, foils = [], []
     for words, text in texts.items():
@@ -63,7 +66,7 @@ def _distinct(lines: Sequence[str]) -> dict[Words, str]:
                 f"Line {number} of the vocabulary has {len(text):,} characters; the limit is {MAX_CHARACTERS}. "
                 "Put one short phrase on each line."
             )
-        if words := tuple(text.casefold().replace("_", " ").split()):
+        if words := tuple(text.casefold().replace("_", " ").replace(":", " ").split()):
             texts.setdefault(words, text)
         if len(texts) > MAX_PHRASES:
             raise TooLargeError(
@@ -74,18 +77,15 @@ def _distinct(lines: Sequence[str]) -> dict[Words, str]:
     return texts
 
 
-def _shared(
-    phrases: Iterable[Words], part: Callable[[Words, int], Words], accepts: Callable[[Words], bool]
-) -> dict[Words, Words]:
-    """The longest acceptable part that each phrase shares with a sibling, for the phrases that have one."""
-    pending = list(phrases)
+def _shared(phrases: Sequence[Words], part: Callable[[Words, int], Words | None]) -> dict[Words, Words]:
+    """The longest part that each phrase shares with a sibling, for the phrases that have one."""
     shared: dict[Words, Words] = {}
     for size in range(_MAX_SHARED_WORDS, 0, -1):
         groups: defaultdict[Words, list[Words]] = defaultdict(list)
-        for words in pending:
-            if len(words) > size and words not in shared:
-                groups[part(words, size)].append(words)
+        for words in phrases:
+            if len(words) > size and words not in shared and (common := part(words, size)):
+                groups[common].append(words)
         for common, members in groups.items():
-            if len(members) > 1 and accepts(common):
+            if len(members) > 1:
                 shared.update(dict.fromkeys(members, common))
     return shared
