@@ -131,6 +131,8 @@ def _damage_reported() -> Iterator[None]:
         yield
     except (McbmError, MemoryError):
         raise
+    except Image.DecompressionBombError as error:
+        raise TooLargeError("The image has too many pixels. Scale it down.") from error
     except Exception as error:  # Pillow's parsers raise a dozen kinds on bad bytes.
         raise InputError(f"The image is truncated or damaged ({error}). Replace it with a sound copy.") from error
 
@@ -167,7 +169,7 @@ def _open(data: bytes) -> ImageFile.ImageFile:
 
 
 def _is_whole(image: ImageFile.ImageFile, data: bytes, header_end: int) -> bool:
-    """Whether the file reaches the end of its first frame. WebP and AVIF check this on opening."""
+    """Whether the file reaches the end of its first frame. WebP checks this on opening."""
     if image.format == "JPEG":
         # The search starts after the header, where a thumbnail has an end marker of its own.
         return data.rfind(b"\xff\xd9", header_end) >= 0
@@ -180,6 +182,12 @@ def _is_whole(image: ImageFile.ImageFile, data: bytes, header_end: int) -> bool:
         while position < len(data) and data[position]:
             position += data[position] + 1
         return position < len(data)
+    if image.format == "AVIF":
+        position = 0  # Each box starts with its length; 0 and 1 stand for lengths given otherwise.
+        while position < len(data) and (length := int.from_bytes(data[position : position + 4])) > 1:
+            if data[position + 4 : position + 8] == b"mdat":
+                return position + length <= len(data)
+            position += length
     if image.format in ("BMP", "PPM") and image.tile[0].codec_name == "raw":
         _, _, offset, layout = image.tile[0]
         stride = layout[1] if isinstance(layout, tuple) else 0

@@ -36,7 +36,9 @@ class Row:
 
 def read_lines(path: Path) -> list[str]:
     """The entries of a list with one entry per line, trimmed and in order. Repeats are kept."""
-    entries = [entry for line in _read(path, MAX_LIST_BYTES) if (entry := _trim(line))]
+    entries = [
+        entry.replace("\N{NO-BREAK SPACE}", " ") for line in _read(path, MAX_LIST_BYTES) if (entry := _trim(line))
+    ]
     if not entries:
         raise InputError(f"{path} is empty. Write one entry per line.")
     return entries
@@ -53,9 +55,9 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
     width = max(index for index, name in enumerate(header) if name) + 1
     rows = []
     for line, cells in records:
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise InputError(
-                f"{path}, line {line}: the row has {len(cells)} cells, but the header has {len(header)}. "
+                f"{path}, line {line}: the row has more cells than the header's {width}. "
                 f"Put double quotes around a cell that contains {separator!r}."
             )
         # Joined files repeat their header.
@@ -70,6 +72,11 @@ def _trim(text: str) -> str:
 
 
 def _read(path: Path, limit: int) -> list[str]:
+    return io.StringIO(read_text(path, limit), newline=None).readlines()
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A UTF-8 file of at most `limit` bytes, without its byte-order mark."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -78,12 +85,13 @@ def _read(path: Path, limit: int) -> list[str]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Pass a readable text file.") from error
     if len(data) > limit:
-        raise TooLargeError(f"{path} is over the limit of {limit // 2**20} MB. Check that it is the right file.")
+        size = f"{limit // 2**20} MB" if limit >= 2**20 else f"{limit:,} bytes"
+        raise TooLargeError(f"{path} is over the limit of {size}. Check that it is the right file.")
     advice = 'Save it as UTF-8 (in Excel, as "CSV UTF-8").'
     if b"\0" in data:
         raise InputError(f"{path} is not UTF-8 text. {advice}")
     try:
-        return io.StringIO(data.decode("utf-8-sig"), newline=None).readlines()
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not UTF-8. {advice}") from error

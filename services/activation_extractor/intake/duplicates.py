@@ -16,7 +16,8 @@ def remove_duplicates(entries: list[Entry]) -> tuple[list[Entry], list[Duplicate
     for entry in sorted(entries, key=lambda entry: (SPLITS.index(entry.split), entry.name)):
         if entry.digest:
             copies[entry.digest].append(entry)
-    _merge_groups(entries, copies.values())
+    # One image under several labels is a blank frame or a placeholder, which says nothing about whose it is.
+    _merge_groups(entries, (same for same in copies.values() if len({entry.label for entry in same}) == 1))
 
     # Files that are dropped here still count, since the user's model may have been trained on them.
     earliest: dict[str, int] = {}

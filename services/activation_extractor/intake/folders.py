@@ -23,7 +23,8 @@ class _File(NamedTuple):
 def list_folder(data: Path) -> Listing:
     listing = Listing()
     tree: dict[str, list[_File]] = defaultdict(list)
-    loose, tables, depth = [], [], len(data.parts)
+    loose: list[_File] = []
+    tables, depth = [], len(data.parts)
     for path in images.find_files(data):
         name = printable("/".join(path.parts[depth:]))
         folders = name.split("/")[:-1]

@@ -28,8 +28,8 @@ def printable(name: str) -> str:
 
 
 def class_name(label: str) -> str:
-    """One spelling for a name whose accents macOS and other systems store differently."""
-    return unicodedata.normalize("NFC", label.strip())
+    """One spelling for a name whose accents or spaces are stored in different ways that look alike."""
+    return unicodedata.normalize("NFC", label.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def settle_classes(entries: list[Entry]) -> list[str]:

@@ -10,6 +10,7 @@ from mcbm.services.activation_extractor.intake.names import class_name, split_na
 from mcbm.services.activation_extractor.intake.records import Entry, Listing, Skipped, Split
 from mcbm.text_files import Row, read_table
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _LOOKALIKES = {
     "group": re.compile(r"(groups?|patient|subject|lesion|case)[ _-]?(id)?"),
     "split": re.compile(r"splits|set|subset|partition|data[ _-]?split"),
@@ -30,9 +31,18 @@ def list_table(table: Path) -> Listing:
 
     folder = table.parent.absolute()
     for row, split in zip(labelled, _splits(table, labelled), strict=True):
+        if _CONTROL.search(label := class_name(row["label"])):
+            raise InputError(
+                f"{table}, line {row.line}: the label {label!r} holds a line break or control character. Remove it."
+            )
         path = _locate(folder, row["path"])
         name = path.as_posix().removeprefix(f"{folder.as_posix()}/")
-        listing.entries.append(Entry(path, name, row["label"], split, class_name(row.get("group")).casefold()))
+        listing.entries.append(Entry(path, name, label, split, class_name(row.get("group")).casefold()))
+    if not any(os.path.lexists(entry.path) for entry in listing.entries):
+        raise InputError(
+            f"None of the files in {table} exists: line {labelled[0].line} leads to {listing.entries[0].path}. "
+            "Write whole paths, either absolute or relative to the CSV's folder."
+        )
 
     columns = rows[0].cells
     for wanted, pattern in _LOOKALIKES.items():
