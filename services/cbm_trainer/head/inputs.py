@@ -5,15 +5,17 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from mcbm.errors import InputError
+from mcbm.errors import InputError, TooLargeError
 
 Array = Tensor | ArrayLike
+MAX_CLASSES = 100_000
 
 
 def as_tensor(name: str, values: Array, **axes: int | None) -> Tensor:
     """`values` as a tensor with the named `axes`; a size of None allows any."""
     try:
-        tensor = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.require(values, None, "CW"))
+        array = values if isinstance(values, Tensor) else np.require(values, requirements=["C", "W"])
+        tensor = torch.as_tensor(array).detach()
     except (TypeError, ValueError) as error:
         raise InputError(f"`{name}` is not a rectangular array of numbers. Pass a tensor or a NumPy array.") from error
     if tensor.ndim != len(axes) or any(size not in (None, tensor.shape[i]) for i, size in enumerate(axes.values())):
@@ -33,10 +35,10 @@ def as_finite(name: str, values: Array, **axes: int | None) -> Tensor:
 
 
 def as_scores(values: Array, name: str = "scores", concepts: int | None = None) -> Tensor:
-    """Finite scores (images, concepts) of at least one image."""
+    """Finite scores (images, concepts) that are not empty."""
     scores = as_finite(name, values, images=None, concepts=concepts)
-    if not len(scores):
-        raise InputError(f"`{name}` has no rows. Pass at least one image.")
+    if not scores.numel():
+        raise InputError(f"`{name}` is empty, with shape {tuple(scores.shape)}. Pass at least one image and concept.")
     return scores
 
 
@@ -48,7 +50,9 @@ def as_labels(values: Array, images: int, classes: int | None, name: str = "labe
         raise InputError(f"`{name}` holds values that are not whole numbers. Pass class indices: 0, 1, 2 and so on.")
     if (lowest := int(indices.min())) < 0:
         raise InputError(f"`{name}` holds {lowest}. Class indices start at 0: leave unlabelled images out.")
-    if classes is not None and (highest := int(indices.max())) >= classes:
+    if (highest := int(indices.max())) >= MAX_CLASSES:
+        raise TooLargeError(f"`{name}` holds {highest}. Pass class indices from 0, and below {MAX_CLASSES:,}.")
+    if classes is not None and highest >= classes:
         raise InputError(f"`{name}` holds {highest}, but there are {classes} classes. Number the classes from 0.")
     return indices
 

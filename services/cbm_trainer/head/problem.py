@@ -1,17 +1,25 @@
-"""The head's training data, and the mean cross-entropy over them with its derivatives."""
+"""The head's training data and its penalty, in the terms that the solver works in.
 
+*Coefficients* (classes, concepts + 1) are the weights of the z-normalised scores, followed by the bias. The penalty
+is rescaled to match, so the optimum is that of the scores as given.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mcbm.errors import InputError
-from mcbm.services.cbm_trainer.head.inputs import Array, as_labels, as_scores, as_shares
+from mcbm.services.cbm_trainer.head.inputs import Array, as_finite, as_labels, as_penalty, as_scores, as_shares
 
-CHUNK_ELEMENTS = 2**22
-# Smaller probabilities change nothing, and their products would be denormal numbers, which are very slow.
-LOWEST_LOG_PROBABILITY = -40.0
+CPU_CHUNK_ELEMENTS = 2**18  # stays in cache
+GPU_CHUNK_ELEMENTS = 2**26
+KEPT_BYTES = 2**30  # chunks beyond this are normalised again on every pass
+HELD = 1e30  # the L1 factor of a weight held at zero: finite, so that its product with 0 is 0
 
 
 @dataclass(frozen=True)
@@ -31,57 +39,92 @@ class Head:
     converged: bool
 
 
-class Problem:
-    """Checked scores (images, concepts) and labels (images,).
+class Chunk(NamedTuple):
+    design: Tensor  # (concepts + 1, images): z-normalised scores, then a row of ones
+    labels: Tensor  # (1, images)
+    shares: Tensor  # (1, images)
 
-    Solvers work on *coefficients* (classes, concepts + 1): the weights of the z-normalised scores, then the bias.
-    """
+
+class Penalty(NamedTuple):
+    """`Σ l1 |c| + l2 c² / 2` over coefficients c. Both factors have the coefficients' shape."""
+
+    l1: Tensor
+    l2: Tensor
+
+    def value(self, coefficients: Tensor) -> float:
+        size = coefficients.abs()
+        return float((torch.addcmul(self.l1, self.l2, size, value=0.5) * size).sum(dtype=torch.float64))
+
+    def violation(self, coefficients: Tensor, gradient: Tensor) -> Tensor:
+        """The objective's smallest subgradient, given the loss's gradient. It is zero at the optimum alone."""
+        smooth = torch.addcmul(gradient, self.l2, coefficients)
+        return smooth + torch.where(coefficients == 0, -smooth.clamp(-self.l1, self.l1), self.l1 * coefficients.sign())
+
+
+class Problem:
+    """Checked scores (images, concepts) and labels (images,), which serve every λ."""
 
     def __init__(self, scores: Array, labels: Array, classes: int | None = None, sample_weight: Array | None = None):
         self.scores = as_scores(scores)
         images, self.concepts = self.scores.shape
-        self.labels = as_labels(labels, images, classes).to(self.scores.device)
-        self.classes = int(self.labels.max()) + 1 if classes is None else classes
-        self.shares = as_shares(sample_weight, images).to(self.scores)
-        self.prior = self.scores.new_zeros(self.classes).index_add_(0, self.labels, self.shares)
+        labels, shares = as_labels(labels, images, classes).cpu(), as_shares(sample_weight, images).cpu()
+        self.prior = labels.bincount(shares, minlength=classes or 0).to(self.scores)
         if self.prior.count_nonzero() < 2:
-            raise InputError(
-                "All images are of one class, so there is nothing to tell apart. Pass two or more classes."
-            )
-        self.mean = self.scores.mean(0)
-        spread = self.scores.std(0)
-        self.scale = spread.where(spread > 0, 1.0)
-        self.rows = max(1, CHUNK_ELEMENTS // max(self.classes, self.concepts))
-        self._kept = list(self._standardise()) if images <= 16 * self.rows else None
+            raise InputError("All images are of one class, so there is nothing to tell apart. Pass two or more.")
+        self.classes = len(self.prior)
+        self.labels, self.shares = labels.to(self.scores.device), shares.to(self.scores)
+        spread, self.mean = torch.std_mean(self.scores, dim=0)
+        self.scale = spread.where(spread > 1e-12, 1.0)
 
-    def _standardise(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        for scores, labels, shares in zip(
-            *(t.split(self.rows) for t in (self.scores, self.labels, self.shares)), strict=True
-        ):
-            yield torch.nn.functional.pad((scores - self.mean) / self.scale, (0, 1), value=1.0), labels[None], shares
+        budget = CPU_CHUNK_ELEMENTS if self.scores.is_cpu else GPU_CHUNK_ELEMENTS
+        self._rows = max(256, budget // max(self.classes, self.concepts) // 64 * 64)
+        kept_rows = KEPT_BYTES // ((self.concepts + 1) * self.scores.element_size())
+        self._kept = [self._chunk(first) for first in range(0, min(images, kept_rows), self._rows)]
 
-    def evaluate(self, coefficients: Tensor) -> tuple[float, Tensor]:
-        """The mean cross-entropy and its gradient."""
-        loss, gradient = 0.0, torch.zeros_like(coefficients)
-        for design, labels, shares in self._kept or self._standardise():
-            logs = (coefficients @ design.T).log_softmax(0)
-            loss -= float(logs.gather(0, labels)[0].double() @ shares.double())
-            errors = logs.clamp_(min=LOWEST_LOG_PROBABILITY).exp_().mul_(shares).scatter_add_(0, labels, -shares[None])
-            gradient.addmm_(errors, design)
-        return loss, gradient
+    def chunks(self) -> Iterator[Chunk]:
+        yield from self._kept
+        yield from map(self._chunk, range(len(self._kept) * self._rows, len(self.scores), self._rows))
+
+    def _chunk(self, first: int) -> Chunk:
+        rows = slice(first, first + self._rows)
+        design = pad(((self.scores[rows] - self.mean) / self.scale).T, (0, 0, 0, 1), value=1.0)
+        return Chunk(design.contiguous(), self.labels[None, rows], self.shares[None, rows])
+
+    def penalty(self, lam: float, alpha: float, factors: Array | None = None) -> Penalty:
+        """The elastic net, with optional `factors` (classes, concepts) on its L1 term. The bias is free."""
+        if not 0 <= lam < math.inf:
+            raise InputError(f"`lam` is {lam}. Pass a finite number of 0 or more, such as 0.005.")
+        if not 0 <= alpha <= 1:
+            raise InputError(f"`alpha` is {alpha}. Pass the L1 term's share, from 0 to 1, such as 0.99.")
+        l1, l2 = lam * alpha / self.scale, lam * (1 - alpha) / self.scale**2
+        if factors is not None:
+            factors = as_penalty(factors, self.classes, self.concepts).to(l1)
+            l1 = (l1 * factors).masked_fill_(factors.isinf(), HELD)
+        return Penalty(*(pad(factor.clamp(max=HELD), (0, 1)).expand(self.classes, -1) for factor in (l1, l2)))
+
+    def largest_lam(self, alpha: float) -> float:
+        """The smallest λ at which every weight is zero. No λ does that for a pure ridge, which gets a large one."""
+        sums = self.scores.new_zeros(self.classes, self.concepts + 1)
+        for design, labels, shares in self.chunks():
+            members = shares.new_zeros(self.classes, shares.shape[1]).scatter_(0, labels, shares)
+            sums.addmm_(members, design.T)
+        gradient = self.prior[:, None] * sums.sum(0) - sums
+        return float((gradient[:, :-1] * self.scale).abs().max()) / max(alpha, 1e-3)
 
     def coefficients(self, head: Head | None) -> Tensor:
-        """The coefficients of `head`, or of the best head without weights."""
+        """The coefficients of `head`, or of the best head that has no weights."""
         if head is None:
-            return torch.nn.functional.pad(self.prior.clamp(min=1e-12).log()[:, None], (self.concepts, 0))
-        weight, bias = head.weight.to(self.scores), head.bias.to(self.scores)
+            return pad(self.prior.clamp(min=1e-12).log()[:, None], (self.concepts, 0))
+        weight = as_finite("start.weight", head.weight, classes=self.classes, concepts=self.concepts)
+        return self.normalised(weight, as_finite("start.bias", head.bias, classes=self.classes))
+
+    def normalised(self, weight: Tensor, bias: Tensor) -> Tensor:
+        """The coefficients of a weight (classes, concepts) and bias (classes,) for the scores as given."""
+        weight, bias = weight.to(self.scores), bias.to(self.scores)
         return torch.column_stack([weight * self.scale, bias + weight @ self.mean])
 
     def weight_and_bias(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+        """The head for the scores as given. A shift of all biases changes nothing, so theirs is fixed at mean 0."""
         weight = coefficients[:, :-1] / self.scale
-        return weight, coefficients[:, -1] - weight @ self.mean
-
-    def largest_lam(self, alpha: float) -> float:
-        """The smallest λ at which every weight is zero."""
-        _, gradient = self.evaluate(self.coefficients(None))
-        return float((gradient[:, :-1] * self.scale).abs().max()) / max(alpha, 1e-3)
+        bias = coefficients[:, -1] - weight @ self.mean
+        return weight, bias - bias[self.prior > 0].mean()
