@@ -51,7 +51,12 @@ def _cached(name: str) -> Path | None:
         config = try_to_load_from_cache(name, "config.json")
     except ValueError:
         raise _unknown(name) from None
-    return Path(config).parent if isinstance(config, str) else None
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    # Another program may have cached a transformers model without its processor.
+    whole = b'"model_type"' not in Path(config).read_bytes() or any(folder.glob("*processor_config.json"))
+    return folder if whole else None
 
 
 def _has_weights(folder: Path) -> bool:

@@ -17,6 +17,7 @@ from mcbm.errors import InputError, NotFoundError
 State = dict[str, Tensor]
 
 _CONTAINERS = ("state_dict", "model", "model_state_dict", "model_state", "net", "network", "module", "weights")
+_WRAPPERS = re.compile(r"(^|(?<=\.))((module|_orig_mod)\.)+")
 # Saved with the model, but not part of a prediction.
 _TRAINING_ONLY = re.compile(r"(^|\.)(AuxLogits|aux[12]|criterion|loss\w*)\.|(^|\.)(num_batches_tracked|n_averaged)$")
 
@@ -64,7 +65,7 @@ def _unwrapped(saved: Any, path: Path) -> State:
         saved = saved[inner[0]]
     if not _is_state(saved):
         raise InputError(f"{path} holds no model weights. Save them with `torch.save(model.state_dict(), path)`.")
-    state = {re.sub(r"(^|(?<=\.))((module|_orig_mod)\.)+", "", key): value for key, value in saved.items()}
+    state = {_WRAPPERS.sub("", key): value for key, value in saved.items()}
     if broken := [key for key, value in state.items() if value.is_floating_point() and value.isnan().any()]:
         raise InputError(f"{path} has NaN in {_some(broken)}. Its training diverged: use an earlier checkpoint.")
     return state
@@ -94,7 +95,7 @@ def without_prefix(state: State, wanted: Collection[str]) -> State:
 def load_checkpoint(module: nn.Module, path: Path, name: str) -> bool:
     """Load every weight of `module`, resizing its head to the checkpoint's. Returns False if that has no head."""
     current = module.state_dict()
-    keys = {re.sub(r"(^|(?<=\.))((module|_orig_mod)\.)+", "", key): key for key in current}
+    keys = {_WRAPPERS.sub("", key): key for key in current}
     state = {keys.get(key, key): value for key, value in without_prefix(read_checkpoint(path), keys).items()}
     has_head = _fit_head(module, state, path)
     current = module.state_dict()
@@ -121,7 +122,7 @@ def _fit_head(module: nn.Module, state: State, path: Path) -> bool:
     """Give `module` the head that `state` has, and `state` the module's names for it."""
     names = _head_names(module)
     if not names:
-        return any(key in state for key in module.state_dict()) and getattr(module, "num_classes", None) != 0
+        return True
     known = module.state_dict()
     extra = [key for key in state if key not in known]
     if len(names) == 1 and f"{names[0]}.weight" not in state:

@@ -72,6 +72,10 @@ def load_classifier(
 def _take_apart(source: Source, feature_layer: str | None) -> Classifier:
     pixels, images = _probe_images(source.preprocess)
     forward = _forward(source, feature_layer)
+    with torch.inference_mode():  # Before the recording, so that what a model caches on its first call is in place.
+        expected = [result[:1] for result in forward(images[[3, 0]])]
+    if not expected[0].isfinite().all():
+        raise InputError(f"{source.name} gives NaN or infinite outputs. Its training diverged: use other weights.")
     graph, (output, *named) = trace(source.module, forward, images[:3])
     head = None if source.headless else linear_head(graph, logits_of(graph, output))
     if head is None and not named and not source.headless:
@@ -92,11 +96,10 @@ def _take_apart(source: Source, feature_layer: str | None) -> Classifier:
     blob = backbone.to_bytes()
 
     # A fresh image, alone, through the stored bytes: what the recording could not see shows up here.
-    features = Backbone(spec, blob, torch.device("cpu"), "float32").run(pixels[3:]).features
-    with torch.inference_mode():
-        expected = [result.reshape(2, *result.shape[1:])[:1] for result in forward(images[[3, 0]])]
-    if not expected[0].isfinite().all():
-        raise InputError(f"{source.name} gives NaN or infinite outputs. Its training diverged: use other weights.")
+    try:
+        features = Backbone(spec, blob, "cpu", "float32").run(pixels[3:]).features
+    except RuntimeError as error:
+        raise UntraceableError(f"its recorded steps fail on one image ({error})") from error
     if head is None:
         if expected[-1].numel() == spec.width and not _close(features, expected[-1]):
             raise UntraceableError("its recorded steps give other features than the model does")
@@ -133,7 +136,7 @@ def _forward(source: Source, feature_layer: str | None) -> Callable[[Tensor], li
     def forward(images: Tensor) -> list[Tensor]:
         seen.clear()
         try:
-            output = source.module(images, **source.arguments)
+            output = source.module(images)
         except UntraceableError:
             raise
         except Exception as error:  # The user's own code may raise anything.

@@ -11,6 +11,7 @@ from mcbm.errors import InputError
 
 _MIN_IMAGES = 10
 _SIGMAS = 3.0
+_BALANCED = 3
 
 
 def _natural(name: str) -> list[Any]:
@@ -18,29 +19,26 @@ def _natural(name: str) -> list[Any]:
 
 
 _USUAL_ORDERS: dict[str, Callable[[str], Any]] = {
-    "numeric order (2 before 10)": _natural,
     "alphabetical order that ignores case": str.casefold,
+    "numeric order (2 before 10)": _natural,
 }
 
 
-def check_head(logits: Tensor, labels: Tensor, classes: list[str]) -> None:
+def check_head(logits: Tensor, labels: Tensor, classes: list[str], counts: list[int] | None = None) -> None:
     """Raise if the head's outputs are in another order than `classes`, or if it is no better than chance.
 
     `logits` (images, classes) and `labels` (images,) come from training images, ideally as many from each class.
+    `counts` is the size of each class in all the training images, which makes the test for chance sharper.
     """
     if not logits.isfinite().all():
         raise InputError("The model gives NaN or infinite logits. Check its weights, and preprocess.mean and std.")
     if len(labels) < _MIN_IMAGES or len(labels.unique()) < 2:
         return
-    # Each output is judged against its own mean, so a head that leans towards a common class still shows what it knows.
-    weight = 1 / torch.bincount(labels)[labels].double()
-    weight /= weight.sum()
-    centred = logits.double() - weight @ logits.double()
-    _check_order(logits.argmax(1), centred.argmax(1), labels, classes)
-    _check_chance(logits.argmax(1), centred, labels, weight)
+    _check_order(logits.argmax(1), labels, classes)
+    _check_chance(logits.double(), labels, balanced=counts is not None and max(counts) <= _BALANCED * min(counts))
 
 
-def _check_order(predicted: Tensor, centred: Tensor, labels: Tensor, classes: list[str]) -> None:
+def _check_order(predicted: Tensor, labels: Tensor, classes: list[str]) -> None:
     """A candidate order gives, for each output, the class that it would stand for."""
     rank = sorted(range(len(classes)), key=classes.__getitem__)
     for description, key in _USUAL_ORDERS.items():
@@ -93,14 +91,21 @@ def _wrong_order(
     return InputError(
         f"The head's outputs seem to be {how}: it gets {before:.0%} of {len(labels)} training images right as they "
         f"are matched now, and {after:.0%} that way (its output for {'; for '.join(moved[:3])}). Pass --classes with "
-        f"the class names, one per line, in output order. In place of sorted order, that is: {listed}."
+        f"the class names, one per line, in output order. If you gave no order before, the list is: {listed}."
     )
 
 
-def _check_chance(predicted: Tensor, centred: Tensor, labels: Tensor, weight: Tensor) -> None:
+def _check_chance(logits: Tensor, labels: Tensor, *, balanced: bool) -> None:
     chance = 1 / len(labels.unique())
-    plain, fair = (float(weight @ (answers == labels).double()) for answers in (predicted, centred.argmax(1)))
-    if max(plain, fair) >= chance + min(0.1 * (1 - chance), 2 * chance):
+    weight = chance / torch.bincount(labels)[labels].double()
+    best = plain = float(weight @ (logits.argmax(1) == labels).double())
+    if not balanced:
+        # A head may always name the common class and still know the rare ones: judge each output against its mean.
+        best = max(plain, float(weight @ ((logits - weight @ logits).argmax(1) == labels).double()))
+    near_chance = best < chance + min(0.1 * (1 - chance), 2 * chance)
+    # A small sample can make a mediocre model look like guessing.
+    error = (chance * (1 - chance) * float(weight.square().sum())) ** 0.5
+    if not near_chance or best + 2 * error >= chance + 0.3 * (1 - chance):
         return
     raise InputError(
         f"The model is near chance on its training images: {plain:.0%} right per class, where guessing gives "

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -34,8 +34,6 @@ class Source:
     headless: bool = False
     """Whether the module returns features, not logits."""
     labels: list[str] | None = None
-    arguments: dict[str, Any] = field(default_factory=dict)
-    """Passed to the module with the images."""
 
 
 def open_model(model: str | nn.Module, weights: Path | None, choose: Choose) -> Source:
@@ -99,10 +97,10 @@ def _from_folder(name: str, weights: Path | None, choose: Choose) -> Source:
         return _from_timm(f"local-dir:{folder}", shown, weights, choose, own_weights=own_weights)
     from mcbm.services.activation_extractor.models.hugging_face import load_model, read_preprocess
 
-    module, headless, labels, arguments = load_model(folder, shown, weights)
+    module, headless, labels = load_model(folder, shown, weights)
     preprocess = choose(lambda: read_preprocess(folder, shown))
     architecture = type(module).__name__
-    return Source(module, "transformers", architecture, shown, preprocess, own_weights, headless, labels, arguments)
+    return Source(module, "transformers", architecture, shown, preprocess, own_weights, headless, labels)
 
 
 def _from_timm(model: str, name: str, weights: Path | None, choose: Choose, *, own_weights: bool) -> Source:
@@ -118,6 +116,8 @@ def _from_timm(model: str, name: str, weights: Path | None, choose: Choose, *, o
         raise
     except Exception as error:  # timm passes on whatever reading the folder raised.
         raise InputError(f"timm cannot load {name}: {str(error)[:300]}. Check its config.json and weights.") from error
+    if weights and module.num_classes == 0:
+        module.reset_classifier(1)  # A backbone such as DINOv2 may have been given a head.
     headless = not load_checkpoint(module, weights, name) if weights else module.num_classes == 0
     labels = None if weights else config.get("label_names")
     if not labels and not own_weights and timm.data.infer_imagenet_subset(config) == "imagenet-1k":

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from mcbm.backbone.graph import Graph, Node, PerImage, Ref
+from mcbm.backbone.operations import COPIES
 
 _SQUASHES = {"softmax", "log_softmax", "sigmoid"}
-_COPIES = {"reshape", "contiguous", "clone", "alias", "to", "_to_copy"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class LinearHead:
 
 def logits_of(graph: Graph, name: str) -> str:
     """The node under a closing softmax or sigmoid."""
-    while (node := graph.nodes[name]).kind in _SQUASHES | _COPIES and node.inputs[0] in graph.nodes:
+    while (node := graph.nodes[name]).kind in _SQUASHES | COPIES and node.inputs[0] in graph.nodes:
         name = node.inputs[0]
     return name
 
@@ -34,7 +34,7 @@ def linear_head(graph: Graph, name: str) -> LinearHead | None:
     node = graph.nodes.get(name)
     if node is None or not node.inputs:
         return None
-    if node.kind in _COPIES:
+    if node.kind in COPIES:
         return linear_head(graph, node.inputs[0])
     if node.kind in ("linear", "conv2d") and graph.weights.keys() >= set(node.inputs[1:]):
         weight = graph.weights[node.inputs[1]].flatten(1)
@@ -70,7 +70,7 @@ def as_features(graph: Graph, names: list[str]) -> Graph:
     parts = []
     for name in names:
         ref, shape = Ref(name), nodes[name].shape
-        if sum(side > 1 for side in shape[1:]) <= 1:
+        if nodes[name].pooled:
             width = prod(shape[1:])
             parts.append(add("reshape.default", {"self": ref, "shape": [PerImage(1), width]}, width))
         elif len(shape) == 3:

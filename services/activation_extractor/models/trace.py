@@ -29,7 +29,7 @@ class UntraceableError(Exception):
 def trace(module: nn.Module, forward: Callable[[Tensor], list[Tensor]], images: Tensor) -> tuple[Graph, list[str]]:
     """Record `forward` on `images` (3, 3, height, width). Also returns the node of each tensor that it returned."""
     (two, outputs), (three, _) = (_record(module, forward, images[:count]) for count in (2, 3))
-    if [node.op for node in two.nodes.values()] != [node.op for node in three.nodes.values()]:
+    if two.outline() != three.outline():
         raise UntraceableError("its steps change with the number of images")
     nodes = {name: replace(node, args=_merge(node.args, three.nodes[name].args)) for name, node in two.nodes.items()}
     return Graph(nodes, two.weights, outputs[0]), outputs
@@ -88,6 +88,9 @@ class _Recorder(TorchDispatchMode):
         else:  # It does not depend on the image, so its result is stored as a weight when something uses it.
             self.names.pop(id(result), None)
         return result
+
+    def outline(self) -> list[Any]:
+        return [node.op for node in self.nodes.values()] + [weight.shape for weight in self.weights.values()]
 
     def _ref(self, leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):

@@ -5,7 +5,7 @@ run code. This format can only name the arithmetic in `OPERATIONS`.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,11 @@ class Node:
     @property
     def in_place(self) -> bool:
         return self.op.partition(".")[0].endswith("_")
+
+    @property
+    def pooled(self) -> bool:
+        """Whether the result is one vector for each image, with no positions left."""
+        return self.shape[:1] == [2] and sum(side > 1 for side in self.shape[1:]) <= 1
 
     @property
     def inputs(self) -> list[str]:
@@ -134,15 +139,6 @@ def bind(args: Any, values: Mapping[str, Any], images: int, device: torch.device
         return device if isinstance(leaf, torch.device) else leaf
 
     return substitute(args, resolve)
-
-
-def last_uses(nodes: Mapping[str, Node], keep: Iterable[str]) -> dict[str, list[str]]:
-    """For each node, the values that nothing needs once it has run."""
-    last = {source: name for name, node in nodes.items() for source in node.inputs}
-    freed: dict[str, list[str]] = {name: [] for name in nodes}
-    for source in last.keys() - set(keep):
-        freed[last[source]].append(source)
-    return freed
 
 
 def _encode(leaf: Any) -> Any:

@@ -15,9 +15,10 @@ ACTIVATIONS = _names(
     """celu clamp clamp_max clamp_min clip elu gelu hardsigmoid hardswish hardtanh leaky_relu mish pow prelu relu
     relu6 selu sigmoid silu softplus sqrt square tanh threshold"""
 )
+COPIES = _names("alias clone contiguous reshape to _to_copy type_as")
 OPERATIONS = ACTIVATIONS | _names(
-    """abs add addcmul cos div eq erf exp floor floor_divide ge gt le log log1p logical_and logical_not logical_or lt
-    masked_fill maximum minimum mul ne neg reciprocal remainder round rsqrt rsub sign sin sub where
+    """abs add addcmul bitwise_not cos div eq erf exp floor floor_divide ge gt le log log1p logical_and logical_not
+    logical_or lt masked_fill maximum minimum mul ne neg reciprocal remainder round rsqrt rsub sign sin sub where
     amax amin argmax cumsum linalg_norm linalg_vector_norm log_softmax logsumexp max mean min norm softmax std
     std_mean sum topk var var_mean
     addmm baddbmm bmm conv1d conv2d conv_transpose2d einsum linear matmul mm outer scaled_dot_product_attention
