@@ -11,7 +11,10 @@ from mcbm.errors import InputError
 
 _MIN_IMAGES = 10
 _SIGMAS = 3.0
-_BALANCED = 3
+_BALANCED = 3  # The largest class over the smallest.
+# Shares of the way from guessing to perfect.
+_NEAR_CHANCE = 0.15
+_MEDIOCRE = 0.3
 
 
 def _natural(name: str) -> list[Any]:
@@ -102,10 +105,10 @@ def _check_chance(logits: Tensor, labels: Tensor, *, balanced: bool) -> None:
     if not balanced:
         # A head may always name the common class and still know the rare ones: judge each output against its mean.
         best = max(plain, float(weight @ ((logits - weight @ logits).argmax(1) == labels).double()))
-    near_chance = best < chance + min(0.1 * (1 - chance), 2 * chance)
+    near_chance = best < chance + _NEAR_CHANCE * (1 - chance)
     # A small sample can make a mediocre model look like guessing.
     error = (chance * (1 - chance) * float(weight.square().sum())) ** 0.5
-    if not near_chance or best + 2 * error >= chance + 0.3 * (1 - chance):
+    if not near_chance or best + 2 * error >= chance + _MEDIOCRE * (1 - chance):
         return
     raise InputError(
         f"The model is near chance on its training images: {plain:.0%} right per class, where guessing gives "

@@ -56,7 +56,7 @@ def _record(
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, module: nn.Module, images: Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.nodes: dict[str, Node] = {}
         self.weights: dict[str, Tensor] = {}
         self.names = {id(images): INPUT}

@@ -83,11 +83,12 @@ def fused_convolution(
 
     geometry = (padding, stride, dilation, args["groups"])
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, [1, *input_shape[1:]])
-    kernel = torch.ops.mkldnn._convolution_pointwise
+    kernels = torch.ops.mkldnn._convolution_pointwise
+    after: list[Any]
     if len(fusion.inputs) == 1:
-        kernel, after = kernel.default, ["relu" if fusion.relu else "none", [], ""]
+        kernel, after = kernels.default, ["relu" if fusion.relu else "none", [], ""]
     else:
-        kernel, after = kernel.binary, ["add", 1.0, "relu" if fusion.relu else None, [], ""]
+        kernel, after = kernels.binary, ["add", 1.0, "relu" if fusion.relu else None, [], ""]
     return lambda values, _images: kernel(*operands(values), packed, bias, *geometry, *after)
 
 

@@ -98,10 +98,10 @@ def test_a_wrong_order_is_found_and_spelt_out(trained, message):
         check_head(logits, labels, classes)
 
 
-@pytest.mark.parametrize("counts", [[200, 200], [8] * 50])
-def test_a_head_at_chance_points_to_preprocessing(counts):
+@pytest.mark.parametrize(("counts", "signal"), [([200, 200], 0), ([8] * 50, 0), ([8] * 50, 0.6)])
+def test_a_head_near_chance_points_to_preprocessing(counts, signal):
     with pytest.raises(InputError, match=r"near chance.*preprocessing"):
-        check_head(*sample(counts, 0), [f"{index:02}" for index in range(len(counts))])
+        check_head(*sample(counts, signal), [f"{index:02}" for index in range(len(counts))])
 
 
 def test_one_answer_for_everything_is_chance_unless_the_classes_are_imbalanced():
@@ -115,6 +115,6 @@ def test_one_answer_for_everything_is_chance_unless_the_classes_are_imbalanced()
 
 @given(st.sampled_from([[100, 100], [240, 4], [20] * 12, [5] * 50, [120, 2, 2], [3, 3]]), st.integers(0, 10**6))
 def test_a_mediocre_or_imbalanced_head_passes(counts, seed):
-    logits, labels = sample(counts, 1, seed)
+    logits, labels = sample(counts, 1 if len(counts) < 10 else 1.8, seed)
 
     assert check_head(logits + torch.tensor(counts).log(), labels, [str(index) for index in range(len(counts))]) is None
