@@ -1,5 +1,7 @@
 """Where numbers are computed, and in what precision."""
 
+from typing import Literal
+
 import torch
 
 from mcbm.settings import Precision
@@ -19,3 +21,7 @@ def best_precision(device: torch.device) -> Precision:
     else:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return "bfloat16" if native else "float32"
+
+
+def choose_precision(wanted: Precision | Literal["auto"]) -> Precision:
+    return best_precision(best_device()) if wanted == "auto" else wanted

@@ -1,5 +1,6 @@
 """How long work reports on itself. Only the command line turns these reports into text."""
 
+import logging
 from typing import Protocol
 
 
@@ -19,3 +20,14 @@ class Silent:
 
     def note(self, message: str) -> None:
         pass
+
+
+class Logged:
+    """Progress through the `mcbm` logger: notes as warnings, and finished activities as information."""
+
+    def update(self, activity: str, done: int, total: int) -> None:
+        if done == total:
+            logging.getLogger("mcbm").info("%s: done", activity)
+
+    def note(self, message: str) -> None:
+        logging.getLogger("mcbm").warning("%s", message)

@@ -2,6 +2,6 @@
 
 from mcbm.services.activation_extractor.intake.catalog import read_catalog
 from mcbm.services.activation_extractor.intake.files import check_damage
-from mcbm.services.activation_extractor.intake.records import SPLITS, Catalog, Duplicate, Photo, Skipped, Split
+from mcbm.services.activation_extractor.intake.records import Catalog, Duplicate, Photo, Skipped
 
-__all__ = ["SPLITS", "Catalog", "Duplicate", "Photo", "Skipped", "Split", "check_damage", "read_catalog"]
+__all__ = ["Catalog", "Duplicate", "Photo", "Skipped", "check_damage", "read_catalog"]

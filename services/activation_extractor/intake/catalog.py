@@ -12,19 +12,18 @@ from mcbm.services.activation_extractor.intake.files import check_damage, read_f
 from mcbm.services.activation_extractor.intake.folders import list_folder
 from mcbm.services.activation_extractor.intake.names import settle_classes
 from mcbm.services.activation_extractor.intake.records import (
-    SPLITS,
     Catalog,
     Duplicate,
     Entry,
     Listing,
     Photo,
     Skipped,
-    Split,
     counted,
     some,
 )
 from mcbm.services.activation_extractor.intake.splits import make_splits
 from mcbm.services.activation_extractor.intake.table import list_table
+from mcbm.splits import SPLITS, Split
 
 _FEW_IMAGES = 5
 _DUPLICATE_NOTES = {

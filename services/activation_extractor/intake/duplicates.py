@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mcbm.services.activation_extractor.intake.records import SPLITS, Duplicate, Entry
+from mcbm.services.activation_extractor.intake.records import Duplicate, Entry
+from mcbm.splits import SPLITS
 
 
 def remove_duplicates(entries: list[Entry]) -> tuple[list[Entry], list[Duplicate]]:

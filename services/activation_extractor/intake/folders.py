@@ -7,7 +7,8 @@ from typing import NamedTuple
 from mcbm import images
 from mcbm.errors import InputError
 from mcbm.services.activation_extractor.intake.names import class_name, printable, split_named
-from mcbm.services.activation_extractor.intake.records import Entry, Listing, Skipped, Split, counted, some
+from mcbm.services.activation_extractor.intake.records import Entry, Listing, Skipped, counted, some
+from mcbm.splits import Split
 
 _LAYOUT = "Put the images in one folder per class, or pass a CSV with the columns path and label."
 _LOOSE = "The image is not in a class folder."

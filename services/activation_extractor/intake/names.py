@@ -6,7 +6,8 @@ import unicodedata
 from collections import defaultdict
 
 from mcbm.errors import InputError
-from mcbm.services.activation_extractor.intake.records import SPLITS, Entry, Split
+from mcbm.services.activation_extractor.intake.records import Entry
+from mcbm.splits import SPLITS, Split
 
 _SPLIT = re.compile(
     r"(?P<prefix>.+[_ -])??(?:(?P<train>train(?:ing)?)|(?P<validation>val|valid|validate|validation|dev)"

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mcbm.errors import InputError
-from mcbm.services.activation_extractor.intake.records import Entry, Split
+from mcbm.services.activation_extractor.intake.records import Entry
+from mcbm.splits import Split
 
 
 @dataclass(slots=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mcbm.errors import InputError
 from mcbm.services.activation_extractor.intake.names import class_name, split_named
-from mcbm.services.activation_extractor.intake.records import Entry, Listing, Skipped, Split
+from mcbm.services.activation_extractor.intake.records import Entry, Listing, Skipped
+from mcbm.splits import Split
 from mcbm.text_files import Row, read_table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")

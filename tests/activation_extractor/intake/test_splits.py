@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcbm.errors import InputError
-from mcbm.services.activation_extractor.intake import SPLITS
 from mcbm.services.activation_extractor.intake.records import Entry
 from mcbm.services.activation_extractor.intake.splits import make_splits
+from mcbm.splits import SPLITS
 
 
 def sizes(catalog):

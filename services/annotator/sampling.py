@@ -1,0 +1,34 @@
+"""Which images each concept is labelled on.
+
+As in the paper, half are active: above the 95th percentile of the concept's positive activations, or the strongest
+if those are too few. Half are inactive: the nearest to the active ones, and random ones. Both halves are stratified
+by class, which is the only use that labelling makes of classes.
+"""
+
+import torch
+from torch import Tensor
+
+from mcbm.sampling import Candidates, without
+from mcbm.splits import Split
+
+SHARES: dict[Split, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
+POOL = 2  # candidates kept for each image that is needed, so that stratifying has a choice
+
+
+def targeted_sample(found: Candidates, column: int, size: int, classes: Tensor) -> Tensor:
+    """Up to `size` rows for one concept. `classes` is every row's class."""
+    half = size // 2
+    strong = found.strong.of(column)
+    active = stratified(strong[: max(half, int(0.05 * found.active[column]))], half, classes)
+    wanted = max(len(active), 2)
+    near = stratified(found.near.of(column)[: POOL * (wanted // 2)], wanted // 2, classes)
+    random = stratified(without(found.random.of(column), near), wanted - len(near), classes)
+    return torch.cat([active, near, random])
+
+
+def stratified(ranked: Tensor, count: int, classes: Tensor) -> Tensor:
+    """`count` of the `ranked` rows: the best of each class, then the second best of each, and so on."""
+    ordered, positions = classes[ranked].sort(stable=True)
+    place = torch.empty_like(positions)
+    place[positions] = torch.arange(len(ranked)) - torch.searchsorted(ordered, ordered)
+    return ranked[place.argsort(stable=True)[:count]]

@@ -1,0 +1,3 @@
+from mcbm.services.cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""mcbm fit"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from mcbm.services.cli.options import Classes, Config, Data, ModelName, Seed, Weights
+
+
+def fit(
+    data: Data,
+    out: Annotated[Path, Option(metavar="RUN", help="The run folder. Run again to resume.")],
+    model: ModelName = None,
+    weights: Weights = None,
+    classes: Classes = None,
+    ncc: Annotated[
+        float | None, Option(metavar="N", help="Concepts per explanation, on average.  [default: 5]")
+    ] = None,
+    domain: Annotated[str | None, Option(metavar="TEXT", help='What the images show, such as "birds".')] = None,
+    vocabulary: Annotated[Path | None, Option(metavar="FILE", help="The only phrases to name concepts with.")] = None,
+    recipe: Annotated[str | None, Option(metavar="default|paper", help="`paper` follows the M-CBM paper.")] = None,
+    config: Config = None,
+    seed: Seed = None,
+) -> None:
+    """Turn a classifier and its images into a concept model."""
+    from mcbm.config import fit_settings
+
+    files = {"weights": weights, "classes": classes, "vocabulary": vocabulary}
+    settings = fit_settings(
+        config, files | {"model": model, "ncc": ncc, "domain": domain, "recipe": recipe, "seed": seed}
+    )
+
+    from mcbm.services.cli.bars import Bars
+    from mcbm.services.cli.summary import print_summary
+    from mcbm.services.orchestrator.fitting import fit_folder
+
+    with Bars() as progress:
+        metrics = fit_folder(data, out, settings, progress)
+    print_summary(metrics, out)

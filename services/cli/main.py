@@ -1,0 +1,31 @@
+"""The `mcbm` command. Commands import their work when they run, so that help is instant."""
+
+import sys
+
+import typer
+
+from mcbm.errors import McbmError
+from mcbm.services.cli import check, explain, fit, sample
+from mcbm.services.cli.terminal import complain
+
+app = typer.Typer(
+    help="Turn a trained image classifier into one that explains every prediction with a few named concepts.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (check.check, fit.fit, explain.explain, sample.sample):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="mcbm")
+    except McbmError as error:
+        complain(str(error))
+        sys.exit(1)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(1)

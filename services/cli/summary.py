@@ -1,0 +1,41 @@
+"""The closing summary of a run: the concept model beside the black box."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from mcbm.services.cli.terminal import plain
+
+
+def print_summary(metrics: dict[str, Any], run: Path) -> None:
+    black_box, model, names = metrics["black_box"], metrics["model"], metrics["names"]
+    numbers = (Column(title, justify="right") for title in ("Accuracy", "Balanced", "NCC", "NEC"))
+    table = Table(f"On {metrics['images']['test']:,} test images", *numbers, box=box.SIMPLE_HEAD)
+    source = "linear probe" if black_box["source"] == "probe" else "the model's own head"
+    table.add_row(f"Black box ({source})", f"{black_box['accuracy']:.1%}", f"{black_box['balanced_accuracy']:.1%}")
+    for point in metrics["curve"]:
+        saved = point["target_ncc"] == model["target_ncc"]
+        table.add_row(
+            f"Concept model at NCC {point['target_ncc']:g}" + (" (saved)" if saved else ""),
+            f"{point['accuracy']:.1%}",
+            f"{point['balanced_accuracy']:.1%}",
+            f"{point['ncc']:.2f}",
+            f"{point['nec']:.1f}",
+            style="bold" if saved else "dim",
+        )
+    kept = (
+        f"keeps {model['accuracy'] / black_box['accuracy']:.1%} of" if black_box["accuracy"] else "cannot be set beside"
+    )
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(table)
+    for line in (
+        f"The model {kept} the black box's accuracy, and agrees with it on {model['agreement']:.1%} of test images.",
+        f"It uses {model['concepts_used']} of {model['concepts']} concepts, model-labelled by "
+        f"{', '.join(names['annotators'])}. The names are not independently verified.",
+        f"Next: mcbm explain {shlex.quote(str(run))} IMAGE",
+    ):
+        console.print(plain(line), soft_wrap=True)

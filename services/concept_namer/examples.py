@@ -1,0 +1,70 @@
+"""The images that a unit is named from, as the paper chooses and shows them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mcbm.artifacts.concepts import Dictionary
+from mcbm.artifacts.data import Features
+from mcbm.backbone.runtime import Backbone
+from mcbm.sampling import find_candidates, without
+from mcbm.store import Store
+
+_DIMMED = 0.25  # how much light is left where the saliency is 0
+
+
+class Examples(NamedTuple):
+    strong: Tensor  # rows of the unit's strongest training images, strongest first
+    inactive: Tensor  # half of them nearest to the strong ones, half at random
+
+
+def choose_examples(features: Features, dictionary: Dictionary, count: int, seed: int, store: Store) -> list[Examples]:
+    """Up to `count` strong and `count` inactive training images for each unit."""
+    units = torch.arange(len(dictionary.decoder))
+    found = find_candidates(
+        features.matrix,
+        store,
+        features.rows("train"),
+        lambda block: dictionary.activations(block, units),
+        columns=len(units),
+        size=count,
+        anchors=count,
+        generator=torch.Generator().manual_seed(seed),
+    )
+    examples = []
+    for unit in units.tolist():
+        near = found.near.of(unit)[: count // 2]
+        inactive = torch.cat([near, without(found.random.of(unit), near)])[:count]
+        examples.append(Examples(found.strong.of(unit), inactive))
+    return examples
+
+
+def highlighted(
+    rows: Sequence[Tensor], directions: Tensor, features: Features, backbone: Backbone, store: Store
+) -> Iterator[list[Image.Image]]:
+    """For each of `directions` (units, width), its `rows` with all but their salient parts dimmed."""
+    height, width = backbone.spec.preprocess.size
+    for start in range(0, len(rows), 256):  # one pass over the thumbnails serves many units
+        group = rows[start : start + 256]
+        thumbnails = features.thumbnails.take(store, torch.cat(list(group)))
+        for offset, unit_rows in enumerate(group):
+            images, thumbnails = thumbnails[: len(unit_rows)], thumbnails[len(unit_rows) :]
+            pixels = np.stack([np.asarray(image.resize((width, height))) for image in images])
+            maps = backbone.run(torch.from_numpy(pixels), maps=True).maps
+            assert maps is not None
+            yield [dim(*pair) for pair in zip(images, saliency(maps, directions[start + offset]), strict=True)]
+
+
+def saliency(maps: Tensor, direction: Tensor) -> Tensor:
+    """Feature maps (images, width, h, w) to (images, h, w), each scaled to a peak of 1 unless it is all 0."""
+    heat = torch.einsum("c,nchw->nhw", direction, maps).relu()
+    return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def dim(image: Image.Image, heat: Tensor) -> Image.Image:
+    light = Image.fromarray((255 * (_DIMMED + (1 - _DIMMED) * heat)).byte().numpy())
+    return Image.composite(image, Image.new("RGB", image.size), light.resize(image.size, Image.Resampling.BILINEAR))

@@ -1,0 +1,61 @@
+"""The user's images and classifier, and the features that come of them."""
+
+from typing import Literal
+
+import pyarrow as pa
+from torch import Tensor
+
+from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
+from mcbm.backbone.spec import BackboneSpec
+from mcbm.splits import SPLITS, Split
+from mcbm.store import Artifact, Ref
+
+
+class BackboneWeights(Artifact):
+    spec: BackboneSpec
+    blob: bytes
+
+
+class Dataset(Artifact):
+    """Where a run starts: which images there are, and the classifier to explain."""
+
+    classes: list[str]
+    photos: pa.Table  # digest, name, label, split
+    made_splits: list[Split]  # those that mcbm held out of the training images
+    backbone: Ref[BackboneWeights]
+    head_weight: Tensor | None = None  # (classes, width); None where a linear probe is to be the black box
+    head_bias: Tensor | None = None
+    vocabulary: list[str] | None = None  # the only phrases that the local namer may use
+
+
+class Extracted(Artifact):
+    """One shard of images after the backbone."""
+
+    digests: list[str]  # of the images that could be read, in row order
+    failures: dict[str, str]  # digest: reason
+    features: Ref[Matrix]
+    thumbnails: Ref[Thumbnails]
+
+
+class Features(Artifact):
+    """Every image's features and class, and the black box's head."""
+
+    classes: list[str]
+    photos: pa.Table  # digest, name
+    skipped: dict[str, str]  # name: reason, for files whose damage only showed in decoding
+    labels: Tensor  # (images,) index into `classes`
+    splits: Tensor  # (images,) index into SPLITS
+    matrix: ShardedMatrix
+    thumbnails: ShardedThumbnails
+    backbone: Ref[BackboneWeights]
+    black_box: Literal["checkpoint", "probe"]
+    saw_validation: bool  # whether the black box was probably trained on the validation images too
+    head_weight: Tensor  # (classes, width)
+    head_bias: Tensor  # (classes,)
+
+    def rows(self, split: Split) -> Tensor:
+        return (self.splits == SPLITS.index(split)).nonzero()[:, 0]
+
+    def black_box_logits(self, features: Tensor) -> Tensor:
+        """(images, width) to (images, classes)."""
+        return features @ self.head_weight.to(features).T + self.head_bias.to(features)

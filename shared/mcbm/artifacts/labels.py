@@ -1,0 +1,25 @@
+"""Which images are asked about which concepts, and the answers."""
+
+from torch import Tensor
+
+from mcbm.store import Artifact, Ref
+
+PRESENT, ABSENT, UNLABELLED = 1, 0, -1
+
+
+class Questions(Artifact):
+    """Pairs of a concept and an image to be labelled: one independent shard of the annotator's work."""
+
+    concepts: Tensor  # (pairs,) index into `Concepts.concepts`
+    rows: Tensor  # (pairs,)
+    targeted: Tensor  # (pairs,) drawn by the concept's activation, as in the paper
+    random: Tensor  # (pairs,) part of a uniform sample of its split. A pair may be both
+
+
+class Questionnaire(Artifact):
+    shards: list[Ref[Questions]]
+
+
+class Labels(Questions):
+    values: Tensor  # (pairs,) PRESENT, ABSENT or UNLABELLED
+    annotator: str  # the model that gave them

@@ -1,0 +1,63 @@
+"""The paper's way of picking images for a unit or a concept, which naming and labelling share."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mcbm.artifacts.shards import ShardedMatrix
+from mcbm.ranking import Leaders
+from mcbm.store import Store
+
+
+class Candidates(NamedTuple):
+    strong: Leaders  # active images, by activation
+    near: Leaders  # inactive images, by cosine to the strong ones
+    random: Leaders  # inactive images, in a random order
+    active: Tensor  # (columns,) how many images are active
+
+
+def find_candidates(
+    matrix: ShardedMatrix,
+    store: Store,
+    rows: Tensor,
+    activations: Callable[[Tensor], Tensor],
+    *,
+    columns: int,
+    size: int,
+    anchors: int,
+    generator: torch.Generator,
+) -> Candidates:
+    """Up to `size` candidates of each kind among `rows`, for each column that `activations` gives for features.
+
+    Nearness is the mean cosine to a column's `anchors` strongest images.
+    """
+    strong, near, random = (Leaders(columns, size) for _ in range(3))
+    active = torch.zeros(columns, dtype=torch.long)
+    for positions, features in matrix.blocks(store, rows):
+        values = activations(features)
+        active += (values > 0).sum(0)
+        strong.add(values.masked_fill(values <= 0, -torch.inf), rows[positions])
+        random.add(torch.rand(values.shape, generator=generator).masked_fill(values > 0, -torch.inf), rows[positions])
+    found = strong.values[:anchors] > -torch.inf
+    owners = torch.arange(columns).expand_as(found)[found]
+    centres = None
+    for positions, features in matrix.blocks(store, strong.rows[:anchors][found]):
+        centres = features.new_zeros(columns, features.shape[1]) if centres is None else centres
+        centres.index_add_(0, owners[positions], normalize(features, dim=1))
+    if centres is not None:
+        for positions, features in matrix.blocks(store, rows):
+            cosines = normalize(features, dim=1) @ centres.T
+            near.add(cosines.masked_fill(activations(features) > 0, -torch.inf), rows[positions])
+    return Candidates(strong, near, random, active)
+
+
+def without(rows: Tensor, taken: Tensor) -> Tensor:
+    return rows[~torch.isin(rows, taken)]
+
+
+def spread(count: int, most: int) -> Tensor:
+    """Up to `most` evenly spaced positions below `count`. Rows are ordered by hash, so these are a fair sample."""
+    return torch.arange(min(count, most)) * count // min(count, most)

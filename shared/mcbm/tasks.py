@@ -1,0 +1,125 @@
+"""The pieces of work that make up a run.
+
+A task holds everything that decides its result, and nothing else: references to artifacts, and settings. Its hash is
+the key of that result, which is all that caching, resuming and retrying need. Raise a task's `version` whenever its
+stage would give a different result for the same fields.
+"""
+
+import hashlib
+from pathlib import PurePath
+from typing import ClassVar, Generic
+
+from pydantic import BaseModel, ConfigDict
+
+from mcbm.artifacts.concepts import Concepts, Dictionary
+from mcbm.artifacts.data import BackboneWeights, Dataset, Extracted, Features
+from mcbm.artifacts.labels import Labels, Questionnaire, Questions
+from mcbm.artifacts.model import ConceptLayer, Outcome
+from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails
+from mcbm.settings import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, Precision, SaeSettings
+from mcbm.store import Ref
+from mcbm.store.artifact import A, Digest
+
+
+class ImageTextModel(BaseModel, frozen=True):
+    name: str
+    revision: str
+    precision: Precision
+
+    @property
+    def title(self) -> str:
+        """The name without the local path that it may be."""
+        return "/".join(PurePath(self.name).parts[-2:])
+
+
+class Task(BaseModel, Generic[A]):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    service: ClassVar[str]  # the package under `mcbm.services` that does it
+    activity: ClassVar[str]
+    version: ClassVar[int] = 1
+
+    @property
+    def key(self) -> str:
+        digest = hashlib.sha256(f"{self.version} {self.model_dump_json()}".encode()).hexdigest()
+        return f"tasks/{type(self).__name__}/{digest}"
+
+
+class Extract(Task[Extracted]):
+    service, activity = "activation_extractor", "Extracting features"
+    photos: list[Digest]
+    backbone: Ref[BackboneWeights]
+    precision: Precision
+
+
+class Assemble(Task[Features]):
+    service, activity = "activation_extractor", "Preparing the black box"
+    dataset: Ref[Dataset]
+    shards: list[Ref[Extracted]]
+
+
+class Embed(Task[Matrix]):
+    service, activity = "activation_extractor", "Embedding images"
+    thumbnails: Ref[Thumbnails]
+    model: ImageTextModel
+
+
+class TrainSae(Task[Dictionary]):
+    service, activity = "sae_trainer", "Training the autoencoder"
+    features: Ref[Features]
+    settings: SaeSettings
+    seed: int
+
+
+class ChoosePhrases(Task[Phrasebook]):
+    service, activity = "concept_namer", "Embedding phrases"
+    features: Ref[Features]
+    embeddings: Ref[ShardedMatrix]
+    domain: str | None
+    vocabulary: list[str] | None
+    model: ImageTextModel
+
+
+class NameLocally(Task[Concepts]):
+    service, activity = "concept_namer", "Naming units"
+    features: Ref[Features]
+    embeddings: Ref[ShardedMatrix]
+    dictionary: Ref[Dictionary]
+    phrasebook: Ref[Phrasebook]
+    model: ImageTextModel
+    settings: NamerSettings
+    seed: int
+
+
+class ChooseImages(Task[Questionnaire]):
+    service, activity = "annotator", "Choosing images to label"
+    features: Ref[Features]
+    concepts: Ref[Concepts]
+    settings: AnnotatorSettings
+    seed: int
+
+
+class LabelLocally(Task[Labels]):
+    service, activity = "annotator", "Labelling concepts"
+    questions: Ref[Questions]
+    concepts: Ref[Concepts]
+    embeddings: Ref[ShardedMatrix]
+
+
+class TrainLayer(Task[ConceptLayer]):
+    service, activity = "cbm_trainer", "Training the concept layer"
+    features: Ref[Features]
+    concepts: Ref[Concepts]
+    labels: list[Ref[Labels]]
+    settings: LayerSettings
+
+
+class TrainHead(Task[Outcome]):
+    service, activity = "cbm_trainer", "Fitting the head"
+    features: Ref[Features]
+    layer: Ref[ConceptLayer]
+    ncc: float
+    precision: Precision
+    settings: HeadSettings
+    seed: int
