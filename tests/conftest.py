@@ -1,6 +1,12 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import settings
+
+import mcbm
+from mcbm.sample import write_sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -9,3 +15,36 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def sample_data(tmp_path_factory):
+    """The images that `make run` draws."""
+    folder = tmp_path_factory.mktemp("sample")
+    write_sample(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """A hundred such images, for tests that fit a model of their own."""
+    folder = tmp_path_factory.mktemp("small")
+    write_sample(folder, train=8, test=2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared_store(tmp_path_factory):
+    """Pass this as the `store` setting to reuse other tests' features and embeddings.
+
+    Set MCBM_TEST_STORE to keep it between runs of pytest, and empty it whenever a stage's code changes.
+    """
+    return Path(os.environ.get("MCBM_TEST_STORE") or tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="session")
+def sample_run(sample_data, shared_store, tmp_path_factory):
+    """A run folder named `shapes`, fitted with the real models and default settings. Copy it before changing it."""
+    run = tmp_path_factory.mktemp("runs") / "shapes"
+    mcbm.fit(sample_data, out=run, store=shared_store)
+    return run

@@ -29,8 +29,8 @@ from mcbm.settings import FitSettings
 from mcbm.store import Ref, Store
 from mcbm.text_files import read_lines
 
-_SAMPLE = 128  # training images on which the head is checked, or more to have...
-_SAMPLE_PER_CLASS = 4
+# The head is checked on this many training images, or more where there are many classes.
+_SAMPLE, _SAMPLE_PER_CLASS = 128, 8
 
 
 class LocalPhotos:
@@ -116,5 +116,5 @@ def _try_head(classifier: Classifier, head: AlignedHead, catalog: Catalog, setti
         return None
     logits = torch.stack([image.features for image in seen]) @ head.weight.T + head.bias
     labels = torch.tensor([sample[image.digest].label for image in seen])
-    check_head(logits, labels, catalog.classes)
+    check_head(logits, labels, catalog.classes, counts=[len(by_class[label]) for label in range(len(by_class))])
     return float((logits.argmax(1) == labels).double().mean())

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+OUT ?= runs/$(if $(DATA),$(basename $(notdir $(abspath $(DATA)))),sample)
+
+.PHONY: run test test-system lint format bench protos images lock
+
+# make run [DATA=folder] [OUT=folder] [ARGS="--model NAME --weights FILE"]
+run: $(READY)
+	$(if $(DATA),,$(BIN)/mcbm sample runs/sample-images)
+	$(BIN)/mcbm fit "$(or $(DATA),runs/sample-images)" --out "$(OUT)" $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -q
+
+test-system: $(READY)
+	tests/system/install-tools.sh
+	PATH="$(abspath $(BIN)):$$PATH:$(abspath .tools/bin)" $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/system
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+# make bench [DATA=folder] [ONLY="head serve"]
+bench: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH:$(abspath .tools/bin)" $(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)") $(ONLY)
+
+protos: $(READY)
+	$(BIN)/python -m grpc_tools.protoc -I protos --python_out=shared --pyi_out=shared --grpc_python_out=shared protos/mcbm/rpc/v1/*.proto
+
+images:
+	deploy/build-images.sh
+
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+
+$(READY): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[dev]"
+	touch $@
