@@ -22,3 +22,15 @@ class TooLargeError(InputError):
 
 class UnavailableError(McbmError):
     """Something that the work depends on, such as a model hub or the store, cannot be reached or written."""
+
+
+class BusyError(McbmError):
+    """A server has as much work as it can take. The same request may succeed shortly."""
+
+
+class UnauthenticatedError(McbmError):
+    """A request lacks the server's API key."""
+
+
+class ForbiddenError(McbmError):
+    """A server does not do this for anyone, as it was started."""

@@ -1,0 +1,50 @@
+"""The one way to start an HTTP server."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from mcbm.access import Access
+from mcbm.errors import UnavailableError
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process may have a gRPC server too, so when to stop is the caller's decision."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def http_server(app: ASGIApp, access: Access, port: int, *, drain_s: int = 30) -> AsyncIterator[int]:
+    """Serve inside the block, which is given the port. On leaving it, running requests get `drain_s` to finish."""
+    family = socket.AF_INET6 if ":" in access.host else socket.AF_INET
+    try:
+        listener = socket.create_server((access.host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise UnavailableError(f"Cannot listen on {access.address(port)} ({error}). Choose another port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than load balancers keep an idle connection
+        timeout_graceful_shutdown=drain_s,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0.005)
+        yield listener.getsockname()[1]
+    finally:
+        server.should_exit = True
+        await serving
