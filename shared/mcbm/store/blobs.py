@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from mcbm.errors import InputError
+
 
 class Blobs(Protocol):
     """Named bytes. Names are relative paths with forward slashes."""
@@ -19,3 +21,9 @@ class Blobs(Protocol):
 
     def delete(self, name: str) -> None:
         """Remove `name`, if it exists."""
+
+
+def check_name(name: str) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise InputError(f"{name!r} is not a name inside the store.")
+    return name

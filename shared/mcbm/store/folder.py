@@ -4,7 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
-from mcbm.errors import InputError, UnavailableError
+from mcbm.errors import UnavailableError
+from mcbm.store.blobs import check_name
 
 
 class FolderBlobs:
@@ -49,6 +50,4 @@ class FolderBlobs:
         self._path(name).unlink(missing_ok=True)
 
     def _path(self, name: str) -> Path:
-        if name.startswith("/") or ".." in name.split("/"):
-            raise InputError(f"{name!r} is not a name inside the store.")
-        return self.root / name
+        return self.root / check_name(name)
