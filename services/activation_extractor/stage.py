@@ -86,7 +86,7 @@ def _probe(matrix: ShardedMatrix, labels: Tensor, splits: Tensor, classes: int, 
 def embed_shard(task: Embed, context: Context) -> Matrix:
     """The local image-text model's view of each image, which naming and labelling share."""
     images = context.store.load(task.thumbnails).images()
-    return Matrix(values=image_text(task.model, context.device).embed_images(images))
+    return Matrix(values=image_text(task.model, context.device).embed_images(images).half())
 
 
 STAGES: Stages = {Extract: extract_shard, Assemble: assemble, Embed: embed_shard}

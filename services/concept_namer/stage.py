@@ -35,7 +35,7 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
     features = context.store.load(task.features)
     embed = partial(embed_texts, model=task.model, context=context)
     sample = _training_sample(features, task.embeddings, context.store)
-    fitting = fitting_domains(sample, task.domain, list(domains().values()), embed)
+    fitting = fitting_domains(sample[:, 0], task.domain, list(domains().values()), embed)
     groups: list[Sequence[Phrase]] = [domain.phrases for domain in fitting]
     if task.vocabulary is not None:
         groups = [from_lines(task.vocabulary, fitting[0].prompt)]

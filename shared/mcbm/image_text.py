@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from mcbm import hub
 from mcbm.compute import DTYPES
 from mcbm.errors import InputError
+from mcbm.siglip import encode, pool_regions
 from mcbm.tasks import ImageTextModel
 
 
@@ -27,24 +28,25 @@ class ImageText:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._folder, self._device, self._dtype = hub.snapshot(model.name), device, DTYPES[model.precision]
-        if transformers.AutoConfig.from_pretrained(self._folder).model_type != "siglip":
+        config = transformers.AutoConfig.from_pretrained(self._folder)
+        if config.model_type != "siglip" or config.vision_config.hidden_act != "gelu_pytorch_tanh":
             raise InputError(f"{model.name} is not a fixed-size SigLIP or SigLIP 2 model. Set image_text_model to one.")
         self._model = transformers.AutoModel.from_pretrained(self._folder, dtype=self._dtype).to(device).eval()
         self._preprocess = json.loads((self._folder / "preprocessor_config.json").read_bytes())
-        self._batch = 256 if device.type == "cuda" else 8  # on a CPU, small batches stay in the cache
+        self._batch = 256 if device.type == "cuda" else 4  # on a CPU, small batches stay in the cache
 
     @torch.inference_mode()
     def embed_images(self, images: Sequence[Image.Image]) -> Tensor:
-        """(len(images), width), unit norm."""
-        side = self._model.config.vision_config.image_size
+        """(len(images), regions, width), unit norm. The first region is the whole image."""
+        tower, side = self._model.vision_model, self._model.config.vision_config.image_size
         mean, std = (torch.tensor(self._preprocess[key], device=self._device) for key in ("image_mean", "image_std"))
         embeddings = []
         for start in range(0, len(images), self._batch):
             batch = [image.resize((side, side), Image.Resampling.BILINEAR) for image in images[start:][: self._batch]]
             pixels = torch.from_numpy(np.stack([np.asarray(image) for image in batch])).to(self._device)
             inputs = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).to(self._dtype)
-            embeddings.append(self._model.vision_model(pixel_values=inputs).pooler_output)
-        return normalize(torch.cat(embeddings).float(), dim=1).cpu()
+            embeddings.append(pool_regions(tower.head, tower.post_layernorm(encode(tower, tower.embeddings(inputs)))))
+        return normalize(torch.cat(embeddings).float(), dim=2).cpu()
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
@@ -57,8 +59,9 @@ class ImageText:
             max_length=self._model.config.text_config.max_position_embeddings,
             return_tensors="pt",
         )["input_ids"].to(self._device)
-        embeddings = [self._model.text_model(input_ids=batch).pooler_output for batch in tokens.split(3 * self._batch)]
-        return normalize(torch.cat(embeddings).float(), dim=1).cpu()
+        tower = self._model.text_model
+        last = [encode(tower, tower.embeddings(batch))[:, -1] for batch in tokens.split(3 * self._batch)]
+        return normalize(tower.head(tower.final_layer_norm(torch.cat(last))).float(), dim=1).cpu()
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -61,6 +61,7 @@ class Assemble(Task[Features]):
 
 class Embed(Task[Matrix]):
     service, activity = "activation_extractor", "Embedding images"
+    version = 2
     thumbnails: Ref[Thumbnails]
     model: ImageTextModel
 

@@ -24,8 +24,8 @@ class Phrasebook(Artifact):
     model: str
 
     def probabilities(self, images: Tensor) -> Tensor:
-        """Image embeddings (images, width) to (images, phrases): a softmax within each family."""
-        logits = images @ self.embeddings.T
+        """Image embeddings (images, regions, width) to (images, phrases): a softmax within each family."""
+        logits = (images @ self.embeddings.T).logsumexp(1)
         odds = (logits - self._over_family(logits, "amax")).exp()
         return odds / self._over_family(odds, "sum")
 

@@ -15,7 +15,7 @@ _SHARD = 256  # images, at most on average
 
 
 class Matrix(Artifact):
-    values: Tensor  # (images, width)
+    values: Tensor  # (images, width), or (images, regions, width) for the image-text model
 
 
 class Thumbnails(Artifact):
@@ -41,7 +41,7 @@ class ShardedMatrix(Artifact):
         taken = torch.empty(0, 0)
         for positions, values in self.blocks(store, rows):
             if not len(taken):
-                taken = torch.empty(len(rows), values.shape[1])
+                taken = torch.empty(len(rows), *values.shape[1:])
             taken[positions] = values
         return taken
 
