@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 
 from mcbm.compute import best_device
+from mcbm.llm.endpoint import Endpoint
 from mcbm.progress import Progress, Silent
 from mcbm.store import Artifact, Ref, Store
 from mcbm.store.artifact import A
@@ -26,6 +27,7 @@ class Context:
     progress: Progress = field(default_factory=Silent)
     device: torch.device = field(default_factory=best_device)
     photos: Photos | None = None
+    llm: Endpoint | None = None  # the only server that this process may send images to
 
 
 Stages = Mapping[type[Task[Any]], Callable[[Any, Context], Artifact]]

@@ -34,3 +34,7 @@ class UnauthenticatedError(McbmError):
 
 class ForbiddenError(McbmError):
     """A server does not do this for anyone, as it was started."""
+
+
+class BudgetError(McbmError):
+    """The run has reached its spending cap. A higher one continues it."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+from mcbm.llm.settings import LlmSettings
 from mcbm.preprocess import PreprocessOverride
 
 Precision = Literal["float32", "bfloat16"]
@@ -70,6 +71,7 @@ class RunSettings(Section):
     annotator: AnnotatorSettings = AnnotatorSettings()
     layer: LayerSettings = LayerSettings()
     head: HeadSettings = HeadSettings()
+    llm: LlmSettings = LlmSettings()
 
 
 class FitSettings(RunSettings):
@@ -94,5 +96,6 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
         "sae": {"tolerance": 0.01},
         "namer": {"saliency": True, "distinct": False},
         "annotator": {"random_labels": 0},
+        "llm": {"unit_coverage": 1, "in_rounds": False, "grid": {"concepts": 1, "reference": True, "repeats": 0.02}},
     },
 }

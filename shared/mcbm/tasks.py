@@ -39,6 +39,7 @@ class Task(BaseModel, Generic[A]):
     service: ClassVar[str]  # the package under `mcbm.services` that does it
     activity: ClassVar[str]
     version: ClassVar[int] = 1
+    concurrent: ClassVar[bool] = False  # it mostly waits, so a worker should do several at once
 
     @property
     def key(self) -> str:

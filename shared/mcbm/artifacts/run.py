@@ -19,6 +19,7 @@ class Labelled(Artifact):
     embeddings: Ref[ShardedMatrix] | None
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]
+    llm: dict[str, Any] | None = None  # usage, cost and consistency, where an LLM named or labelled
 
 
 class Run(Labelled):
