@@ -68,7 +68,7 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
     rows, places = questions.rows.unique(return_inverse=True)
     verdicts = torch.empty(len(rows), len(concepts), dtype=torch.int8)
     for positions, images in store.load(task.embeddings).blocks(store, rows):
-        verdicts[positions] = book.verdicts(book.probabilities(images))[:, phrases]
+        verdicts[positions] = book.judge(images).verdicts[:, phrases]
     return Labels(**dict(questions), values=verdicts[places, columns], annotator=book.model)
 
 

@@ -76,6 +76,7 @@ class TrainSae(Task[Dictionary]):
 
 class ChoosePhrases(Task[Phrasebook]):
     service, activity = "concept_namer", "Embedding phrases"
+    version = 2
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     domain: str | None
@@ -92,6 +93,13 @@ class NameLocally(Task[Concepts]):
     model: ImageTextModel
     settings: NamerSettings
     seed: int
+
+
+class FindSiblings(Task[Concepts]):
+    service, activity = "concept_namer", "Embedding names"
+    concepts: Ref[Concepts]
+    phrasebook: Ref[Phrasebook]
+    model: ImageTextModel
 
 
 class ChooseImages(Task[Questionnaire]):

@@ -32,11 +32,13 @@ def test_a_domain_is_made_of_families_of_distinct_alternatives(domain):
     names = Counter(phrase.text for phrase in domain.phrases if phrase.nameable)
     assert [text for text, count in names.items() if count > 1] == []
     for family in families(domain.phrases):
-        assert len({phrase.text for phrase in family}) == len(family) > 1, family[0].family
+        assert len({phrase.text for phrase in family}) == len(family), family[0].family
+        assert len(family) > 1 or family[0].optional, family[0].family
         assert any(phrase.nameable for phrase in family)
     for phrase in domain.phrases:
         assert phrase.kind in KINDS
         assert phrase.value
+        assert {"no", "not", "without"}.isdisjoint(phrase.text.split()), "the image-text model cannot read negation"
         assert phrase.value in phrase.text
         assert phrase.text in phrase.prompt
         assert set(phrase.prompt).isdisjoint("{}@!|\n")
@@ -61,7 +63,7 @@ def test_a_kind_or_a_family_may_have_its_own_caption():
 
 
 def test_a_foil_competes_but_is_never_a_name():
-    crest, foil = named("birds", "crest on the head"), named("birds", "smooth head without a crest")
+    crest, foil = named("birds", "crest on the head"), named("birds", "smooth head")
 
     assert crest.family == foil.family
     assert (crest.nameable, foil.nameable) == (True, False)
@@ -134,9 +136,9 @@ def test_an_unusable_vocabulary_is_refused_with_its_cause(lines, error, message)
         unique=True,
     )
 )
-def test_every_line_is_a_name_with_a_rival_whatever_the_order(lines):
+def test_every_line_is_a_name_with_a_rival_or_optional_whatever_the_order(lines):
     phrases = from_lines(lines, PROMPT)
 
     assert [phrase.text for phrase in phrases if phrase.nameable] == lines
-    assert all(len(family) > 1 for family in families(phrases))
+    assert all((len(family) == 1) == family[0].optional for family in families(phrases))
     assert set(phrases) == set(from_lines(lines[::-1], PROMPT))

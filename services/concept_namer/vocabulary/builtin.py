@@ -10,7 +10,11 @@ A file has a `name`, `cues`, a `prompt`, and a table of families for each kind t
 
     [part]
     crest = "crest on the head, !smooth head"  # with no {} the key is a label; ! marks a foil, written in full
+    "{} collar" = "white, black, ?"            # ? says that there may be none
     pose = { values = "flying, perched", prompt = "a photo of a {} bird" }
+
+The image-text model reads "no collar" much as "collar", so no phrase is a negation. Nor does any give the colour of
+something as small as an eye: the model answers with the colour of the whole animal.
 """
 
 import tomllib
@@ -55,9 +59,10 @@ def _domain(source: Mapping[str, Any]) -> Domain:
             values, prompt = (entry, default) if isinstance(entry, str) else (entry["values"], entry["prompt"])
             for key in map(str.strip, keys.split("|")):
                 family = f"{source['name']}/{kind}/{key}"
-                for item in _expand(values, source.get("lists", {})):
+                items = list(_expand(values, source.get("lists", {})))
+                for item in (item for item in items if item != "?"):
                     value = item.removeprefix("!")
                     nameable = value == item
                     text = fill(key, value) if nameable and "{}" in key else value
-                    phrases.append(Phrase(text, fill(prompt, text), family, kind, value, nameable))
-    return Domain(source["name"], tuple(source["cues"]), source["prompt"], tuple(phrases))
+                    phrases.append(Phrase(text, fill(prompt, text), family, kind, value, nameable, "?" in items))
+    return Domain(source["name"], tuple(source["cues"]), source["prompt"], tuple(phrases), "specialist" in source)

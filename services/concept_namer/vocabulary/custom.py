@@ -9,7 +9,6 @@ from mcbm.services.concept_namer.vocabulary.phrases import Phrase, fill
 
 MAX_PHRASES = 20_000
 MAX_CHARACTERS = 200
-NEUTRAL_FOIL = "ordinary features"
 _MAX_SHARED_WORDS = 6
 _KIND_LISTS = {"colour": "colours", "pattern": "patterns", "shape": "shapes", "texture": "textures"}
 
@@ -17,7 +16,7 @@ Words = tuple[str, ...]
 
 
 def from_lines(lines: Sequence[str], prompt: str) -> list[Phrase]:
-    """One phrase per line, in order and spelt as given, then a foil for each phrase that has no sibling.
+    """One phrase per line, in order and spelt as given.
 
     Siblings end alike ("red throat", "dark blue throat") or else begin alike ("mostly buff", "mostly pink").
     """
@@ -40,7 +39,7 @@ def from_lines(lines: Sequence[str], prompt: str) -> list[Phrase]:
     endings = _shared(list(texts), ending_of)
     beginnings = _shared([words for words in texts if words not in endings], beginning_of)
 
-    phrases, foils = [], []
+    phrases = []
     for words, text in texts.items():
         if ending := endings.get(words):
             family, value = ("{}", *ending), words[: -len(ending)]
@@ -50,10 +49,8 @@ def from_lines(lines: Sequence[str], prompt: str) -> list[Phrase]:
             family, value = ("only:", *words), words
         name = "custom/" + " ".join(family)
         kind = next((kind for kind, key in _KIND_LISTS.items() if kind in words or value[-1] in lists[key]), "part")
-        phrases.append(Phrase(text, fill(prompt, text), name, kind, " ".join(value), nameable=True))
-        if value == words:
-            foils.append(Phrase(NEUTRAL_FOIL, fill(prompt, NEUTRAL_FOIL), name, kind, NEUTRAL_FOIL, nameable=False))
-    return phrases + foils
+        phrases.append(Phrase(text, fill(prompt, text), name, kind, " ".join(value), True, optional=value == words))
+    return phrases
 
 
 def _distinct(lines: Sequence[str]) -> dict[Words, str]:

@@ -15,6 +15,7 @@ class Phrase:
     kind: str  # One of KINDS; a setting is the background or surroundings.
     value: str  # What varies within the family: "red".
     nameable: bool  # False for a foil, which competes with its siblings but never names a concept.
+    optional: bool = False  # Whether an image may show no member of the family at all.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Domain:
     cues: tuple[str, ...]  # Captions of typical images.
     prompt: str  # A template, with {} for a phrase.
     phrases: tuple[Phrase, ...]
+    specialist: bool = False  # Takes training to judge, which a general image-text model lacks.
 
 
 def fill(template: str, text: str) -> str:

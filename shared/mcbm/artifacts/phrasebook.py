@@ -1,8 +1,11 @@
 """Phrases as the local image-text model sees them, and how it judges an image by them.
 
 Raw image-text similarity says little: "iridescent legs" has a top 10% of images like any other phrase. So a phrase
-only ever competes with its *siblings*, the alternatives for the same thing, and it can lose on every image.
+must beat its *siblings*, the alternatives for the same thing, and must also come near the image's best phrase of
+all. It can fail on every image.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,29 +13,38 @@ from torch import Tensor
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
 from mcbm.store import Artifact
 
-_CLEAR_LOSS = 1.0  # in logits; a closer second place is left unlabelled
+# All in the model's logits.
+_CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
+_REACH = 5.0  # how far under the image's best phrase a winner may be
+_OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the family
+
+
+class Judgement(NamedTuple):
+    probabilities: Tensor  # (images, phrases), a softmax within each family
+    verdicts: Tensor  # (images, phrases) PRESENT where a phrase wins, ABSENT where it clearly loses
 
 
 class Phrasebook(Artifact):
     texts: list[str]
     kinds: list[str]
     nameable: Tensor  # (phrases,) False for phrases that only compete: foils, and banned names
+    optional: Tensor  # (phrases,)
     families: Tensor  # (phrases,) siblings share a number
     embeddings: Tensor  # (phrases, width), scaled so that their product with an image's embedding is a logit
     names: Tensor  # (phrases, width) the bare texts' unit embeddings, for merging
+    prompt: str  # turns a further phrase into a caption
     domains: list[str]  # of the built-in vocabulary, best fit first
+    specialist: bool  # whether these images take training to judge, which the model lacks
     model: str
 
-    def probabilities(self, images: Tensor) -> Tensor:
-        """Image embeddings (images, regions, width) to (images, phrases): a softmax within each family."""
-        logits = (images @ self.embeddings.T).logsumexp(1)
-        odds = (logits - self._over_family(logits, "amax")).exp()
-        return odds / self._over_family(odds, "sum")
-
-    def verdicts(self, probabilities: Tensor) -> Tensor:
-        """(images, phrases): present where a phrase beats its siblings, absent where it clearly loses."""
-        behind = (self._over_family(probabilities, "amax") / probabilities).log()
-        return torch.where(behind == 0, PRESENT, torch.where(behind > _CLEAR_LOSS, ABSENT, UNLABELLED)).to(torch.int8)
+    def judge(self, images: Tensor) -> Judgement:
+        """`images` is their embeddings, (images, regions, width)."""
+        logits = torch.cat([(part @ self.embeddings.T).logsumexp(1) for part in images.split(256)])
+        none = logits.amax(1, keepdim=True) - torch.where(self.optional, _OPTIONAL_REACH, _REACH)
+        winner = torch.maximum(self._over_family(logits, "amax"), none)
+        behind, odds = winner - logits, (logits - winner).exp()
+        verdicts = torch.where(behind == 0, PRESENT, torch.where(behind > _CLEAR_LOSS, ABSENT, UNLABELLED))
+        return Judgement(odds / (self._over_family(odds, "sum") + (none - winner).exp()), verdicts.to(torch.int8))
 
     def _over_family(self, values: Tensor, reduction: str) -> Tensor:
         index = self.families.expand_as(values)

@@ -1,0 +1,25 @@
+"""Learn what training images look like to the backbone, so that others can be flagged."""
+
+import torch
+from torch.nn.functional import normalize
+
+from mcbm.artifacts.data import Features
+from mcbm.artifacts.familiarity import Familiarity
+from mcbm.sampling import spread
+from mcbm.store import Store
+
+_SAMPLE = 20_000
+_SHRINKAGE = 0.1  # of the mean variance, added in every direction
+_MARGIN = 1.1  # over the 99th percentile of validation images
+
+
+def measure_familiarity(features: Features, store: Store) -> Familiarity:
+    train, validation = (
+        features.matrix.take(store, rows[spread(len(rows), _SAMPLE)])
+        for rows in (features.rows("train"), features.rows("validation"))
+    )
+    train = normalize(train, dim=1)
+    variances, axes = torch.linalg.eigh(train.T.double().cov())
+    whitening = (axes / (variances.clamp(min=0) + _SHRINKAGE * variances.mean() + 1e-12).sqrt()).float()
+    distances = Familiarity(centre=train.mean(0), whitening=whitening).novelty(validation)
+    return Familiarity(centre=train.mean(0), whitening=whitening / (_MARGIN * distances.quantile(0.99)))
