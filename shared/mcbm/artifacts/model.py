@@ -37,6 +37,7 @@ class ConceptCard(BaseModel, frozen=True):
     source: int  # index into `Concepts.concepts`
     prevalence: float  # the share of training images on which the model finds it
     auc: float | None  # ROC-AUC against the annotator's labels on test images; None where one answer never came
+    weak: bool = False  # the evidence that it means what its name says is weak
 
 
 class ConceptLayer(ScoreMap):
