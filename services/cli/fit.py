@@ -22,6 +22,9 @@ def fit(
     recipe: Annotated[str | None, Option(metavar="default|paper", help="`paper` follows the M-CBM paper.")] = None,
     config: Config = None,
     seed: Seed = None,
+    server: Annotated[
+        str | None, Option(metavar="URL", help="Train on this stack or cluster. DATA may then be s3://bucket/folder.")
+    ] = None,
 ) -> None:
     """Turn a classifier and its images into a concept model."""
     from mcbm.config import fit_settings
@@ -36,5 +39,10 @@ def fit(
     from mcbm.services.orchestrator.fitting import fit_folder
 
     with Bars() as progress:
-        metrics = fit_folder(data, out, settings, progress)
+        if server is None:
+            metrics = fit_folder(data, out, settings, progress)
+        else:
+            from mcbm.services.orchestrator.client import fit_on_server
+
+            metrics = fit_on_server(server, data, out, settings, progress)
     print_summary(metrics, out)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mcbm.errors import McbmError
-from mcbm.services.cli import check, explain, fit, sample
+from mcbm.services.cli import check, explain, export, fit, sample, serve, service, stack
 from mcbm.services.cli.terminal import complain
 
 app = typer.Typer(
@@ -16,7 +16,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (check.check, fit.fit, explain.explain, sample.sample):
+for command in (
+    check.check,
+    fit.fit,
+    explain.explain,
+    serve.serve,
+    export.export,
+    sample.sample,
+    stack.stack,
+    service.service,
+):
     app.command()(command)
 
 

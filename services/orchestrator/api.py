@@ -20,6 +20,7 @@ def fit(
     transform: object | None = None,
     config: str | PathLike[str] | None = None,
     progress: Progress | None = None,
+    server: str | None = None,
     **settings: Any,
 ) -> Predictor:
     """Turn a classifier into a concept model, as `mcbm fit` does.
@@ -31,10 +32,16 @@ def fit(
         transform: the torchvision transform that a module expects.
         config: a settings file.
         progress: is told how the run goes. By default, notes are logged as warnings.
+        server: the address of a stack or cluster to train on. `data` may then be `s3://bucket/folder`.
         settings: any setting by name, such as `weights="best.pt"`, `ncc=5` or `sae={"active_units": 20}`.
     """
     module = model if isinstance(model, torch.nn.Module) else None
     name = None if model is None or module is not None else str(model)
     chosen = fit_settings(Path(config) if config else None, settings | {"model": name})
-    fit_folder(Path(data), Path(out), chosen, progress or Logged(), module, transform)
+    if server is None:
+        fit_folder(Path(data), Path(out), chosen, progress or Logged(), module, transform)
+    else:
+        from mcbm.services.orchestrator.client import fit_on_server
+
+        fit_on_server(server, Path(data), Path(out), chosen, progress or Logged(), module, transform)
     return load(out)

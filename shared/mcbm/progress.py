@@ -4,6 +4,10 @@ import logging
 from typing import Protocol
 
 
+class Cancelled(BaseException):
+    """Raised by `Progress.update` once the work is no longer wanted. Like Ctrl-C, it passes `except Exception`."""
+
+
 class Progress(Protocol):
     def update(self, activity: str, done: int, total: int) -> None:
         """Report that `done` of the `total` steps of an activity, such as "Reading images", are complete."""

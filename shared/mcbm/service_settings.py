@@ -1,12 +1,23 @@
 """What an operator sets. Services read it from `MCBM_*` environment variables, which docs/stack.md lists."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from mcbm.errors import InputError
+from mcbm.access import Access
+from mcbm.errors import ForbiddenError, InputError
+from mcbm.llm.settings import clean_url
 from mcbm.settings import RunSettings
 
 STAGE_SERVICES = ("activation_extractor", "sae_trainer", "concept_namer", "annotator", "cbm_trainer")
@@ -45,29 +56,27 @@ class S3Settings(Environment):
 
 
 class ServiceSettings(Environment):
-    token: SecretStr = Field(min_length=16)
+    api_key: SecretStr = Field(min_length=16)
     host: str = "127.0.0.1"
-    http_port: Port = 8000
+    port: Port = 8000
     grpc_port: Port = 50051
     drain_seconds: float = Field(25, ge=0)
     concurrency: PositiveInt = 1
+    llm_tasks: PositiveInt = 8
     image_text_models: Names = Field(default=[RunSettings().image_text_model])
-    llm_url: str | None = None
+    text_models: Names = Field(default=[RunSettings().llm.text_model])
 
-    def check_image_text_model(self, name: str) -> None:
+    @property
+    def access(self) -> Access:
+        return Access.from_environment(self.host)
+
+    def check_model(self, kind: Literal["image_text_model", "text_model"], name: str) -> None:
         """The name may be a path, so a caller chooses only among the operator's."""
-        if name not in self.image_text_models:
-            raise InputError(
-                f"This server does not offer the image-text model {name!r:.100}. Set image_text_model to "
-                f"{' or '.join(self.image_text_models)}, or have the operator add it to MCBM_IMAGE_TEXT_MODELS."
+        if name not in (offered := getattr(self, f"{kind}s")):
+            raise ForbiddenError(
+                f"This server does not offer {name!r:.100} as {kind}. Set it to {' or '.join(offered)}, or have the "
+                f"operator add it to MCBM_{kind.upper()}S."
             )
-
-    def check_llm_url(self, url: str | None) -> None:
-        """The LLM key belongs to the operator, and goes to the operator's address alone."""
-        if self.llm_url is None:
-            raise InputError("This server has no LLM. Fit without --llm, or have the operator set MCBM_LLM_URL.")
-        if url is not None and url.rstrip("/") != self.llm_url.rstrip("/"):
-            raise InputError("This server talks only to its own LLM address. Leave out --llm-url.")
 
 
 class OrchestratorSettings(ServiceSettings):
@@ -81,6 +90,7 @@ class OrchestratorSettings(ServiceSettings):
     data_buckets: Names = Field(default=[])
     max_data_gb: PositiveFloat = 50
     classifiers: Names = Field(default=[])
+    llm_url: Annotated[str, AfterValidator(clean_url)] | None = None
     job_template: Path | None = None
     run_id: str | None = None
     supervised: bool = False  # set for a run that is the orchestrator's child, and must not outlive it

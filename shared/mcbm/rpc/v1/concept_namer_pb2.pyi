@@ -1,0 +1,113 @@
+from google.protobuf import struct_pb2 as _struct_pb2
+from mcbm.rpc.v1 import task_pb2 as _task_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ChoosePhrasesRequest(_message.Message):
+    __slots__ = ("features", "embeddings", "domain", "vocabulary", "model")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARY_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    features: _task_pb2.ArtifactRef
+    embeddings: _task_pb2.ArtifactRef
+    domain: str
+    vocabulary: _struct_pb2.ListValue
+    model: _task_pb2.ImageTextModel
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., domain: _Optional[str] = ..., vocabulary: _Optional[_Union[_struct_pb2.ListValue, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ...) -> None: ...
+
+class NameLocallyRequest(_message.Message):
+    __slots__ = ("features", "embeddings", "dictionary", "phrasebook", "model", "settings", "seed")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
+    DICTIONARY_FIELD_NUMBER: _ClassVar[int]
+    PHRASEBOOK_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    features: _task_pb2.ArtifactRef
+    embeddings: _task_pb2.ArtifactRef
+    dictionary: _task_pb2.ArtifactRef
+    phrasebook: _task_pb2.ArtifactRef
+    model: _task_pb2.ImageTextModel
+    settings: _struct_pb2.Struct
+    seed: int
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class FindSiblingsRequest(_message.Message):
+    __slots__ = ("concepts", "phrasebook", "model")
+    CONCEPTS_FIELD_NUMBER: _ClassVar[int]
+    PHRASEBOOK_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    concepts: _task_pb2.ArtifactRef
+    phrasebook: _task_pb2.ArtifactRef
+    model: _task_pb2.ImageTextModel
+    def __init__(self, concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ...) -> None: ...
+
+class PlanNamingRequest(_message.Message):
+    __slots__ = ("features", "dictionary", "examples", "coverage", "seed")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    DICTIONARY_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    features: _task_pb2.ArtifactRef
+    dictionary: _task_pb2.ArtifactRef
+    examples: int
+    coverage: float
+    seed: int
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[int] = ..., coverage: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class NameWithLlmRequest(_message.Message):
+    __slots__ = ("llm", "part", "terms", "features", "dictionary", "examples", "domain", "pixels", "precision")
+    LLM_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    DICTIONARY_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    PIXELS_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    llm: _struct_pb2.Struct
+    part: int
+    terms: _struct_pb2.Struct
+    features: _task_pb2.ArtifactRef
+    dictionary: _task_pb2.ArtifactRef
+    examples: _task_pb2.ArtifactRef
+    domain: str
+    pixels: int
+    precision: str
+    def __init__(self, llm: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., part: _Optional[int] = ..., terms: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., domain: _Optional[str] = ..., pixels: _Optional[int] = ..., precision: _Optional[str] = ...) -> None: ...
+
+class EmbedNamesRequest(_message.Message):
+    __slots__ = ("llm", "part", "terms", "names")
+    LLM_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    llm: _struct_pb2.Struct
+    part: int
+    terms: _struct_pb2.Struct
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, llm: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., part: _Optional[int] = ..., terms: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class MergeNamesRequest(_message.Message):
+    __slots__ = ("dictionary", "names", "embeddings", "cosine", "namer")
+    DICTIONARY_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
+    COSINE_FIELD_NUMBER: _ClassVar[int]
+    NAMER_FIELD_NUMBER: _ClassVar[int]
+    dictionary: _task_pb2.ArtifactRef
+    names: _containers.RepeatedCompositeFieldContainer[_task_pb2.ArtifactRef]
+    embeddings: _struct_pb2.Value
+    cosine: float
+    namer: str
+    def __init__(self, dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., names: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., embeddings: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., cosine: _Optional[float] = ..., namer: _Optional[str] = ...) -> None: ...
