@@ -5,39 +5,47 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from mcbm.services.cli.terminal import plain
-from mcbm.services.inference.explanation import Explanation, Prediction
+from mcbm.services.inference.explanation import Breakdown, Explanation
+from mcbm.services.inference.wording import notes, percent, state
 
 _REACH = 16  # characters on each side of the axis
 
 
 def print_explanation(explanation: Explanation) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(plain(explanation.image), style="dim", soft_wrap=True)
+
+    def shown(text: str) -> str:
+        return plain(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+    def print_sum(title: str, figure: str, breakdown: Breakdown, total: tuple[str, float]) -> None:
+        console.print(Text.assemble((shown(title), "bold"), f"  {figure}"))
+        table = Table(Column(overflow="fold"), "", Column(justify="right"), Column(no_wrap=True), box=None)
+        table.show_header = False
+        for item, bar in zip(breakdown.contributions, _bars(breakdown, console.options.ascii_only), strict=True):
+            table.add_row(shown(item.name), state(item), f"{item.contribution:+.2f}", bar)
+        for name, value in (("other concepts", breakdown.remainder), ("bias", breakdown.bias), total):
+            table.add_row(name, "", f"{value:+.2f}", "", style="dim")
+        console.print(table)
+
+    console.print(shown(explanation.image), style="dim", soft_wrap=True)
+    for note in notes(explanation):
+        console.print(shown(note), style="yellow", soft_wrap=True)
     for prediction in explanation.predictions:
-        console.print(Text.assemble((plain(prediction.label), "bold"), f"  {prediction.probability:.1%}"))
-        console.print(_table(prediction, ascii_only=console.options.ascii_only))
+        print_sum(prediction.label, percent(prediction.probability), prediction, ("= logit", prediction.logit))
+    if contrast := explanation.contrast:
+        title = f"{contrast.label} rather than {contrast.versus}"
+        print_sum(title, f"({percent(contrast.versus_probability)})", contrast, ("= margin", contrast.margin))
+    present = set(explanation.present or ())
     for name, score in sorted((explanation.scores or {}).items(), key=lambda pair: -pair[1]):
-        console.print(f"  {score:+6.2f}  {plain(name)}")
+        console.print(f"  {score:+6.2f}  {'present' if name in present else 'absent':7}  {shown(name)}")
     console.print()
 
 
-def _table(prediction: Prediction, ascii_only: bool) -> Table:
+def _bars(breakdown: Breakdown, ascii_only: bool) -> list[Text]:
     block, axis = "#|" if ascii_only else "█│"
-    columns = Column(overflow="fold"), Column(), Column(justify="right"), Column(no_wrap=True)
-    table = Table(*columns, box=None, show_header=False)
-    largest = max((abs(item.contribution) for item in prediction.contributions), default=1)
-    lengths = [max(1, round(_REACH * abs(item.contribution) / largest)) for item in prediction.contributions]
-    left = max(
-        (n for n, item in zip(lengths, prediction.contributions, strict=True) if item.contribution < 0), default=0
-    )
-    for length, item in zip(lengths, prediction.contributions, strict=True):
-        against, towards = ("", block * length) if item.contribution > 0 else (block * length, "")
-        bar = Text.assemble((against.rjust(left), "red"), axis, (towards, "green"))
-        table.add_row(plain(item.name), "present" if item.present else "absent", f"{item.contribution:+.2f}", bar)
-    for name, value in (
-        ("other concepts", prediction.remainder),
-        ("bias", prediction.bias),
-        ("= logit", prediction.logit),
-    ):
-        table.add_row(name, "", f"{value:+.2f}", "", style="dim")
-    return table
+    values = [item.contribution for item in breakdown.contributions]
+    largest = max(map(abs, values), default=1)
+    blocks = [block * max(1, round(_REACH * abs(value) / largest)) for value in values]
+    sides = [("", bar) if value > 0 else (bar, "") for value, bar in zip(values, blocks, strict=True)]
+    left = max((len(against) for against, _ in sides), default=0)
+    return [Text.assemble((against.rjust(left), "red"), axis, (towards, "green")) for against, towards in sides]

@@ -17,20 +17,48 @@ def explain(
     top_k: Annotated[int, Option(metavar="K", help="How many classes to explain.")] = 1,
     tau: Annotated[float | None, Option(metavar="SHARE", help="Contributions to cover.  [default: 0.95]")] = None,
     scores: Annotated[bool, Option("--scores", help="Add every concept's score.")] = False,
+    interventions: Annotated[
+        list[str] | None, Option("--set", metavar="CONCEPT=present|absent", help="Overrule the model. Repeatable.")
+    ] = None,
+    versus: Annotated[str | None, Option(metavar="CLASS", help="Explain why the prediction is not this class.")] = None,
+    why: Annotated[str | None, Option(metavar="CLASS", help="Compare this class, not the prediction.")] = None,
+    heat_maps: Annotated[Path | None, Option(metavar="FOLDER", help="Save pictures of where concepts are.")] = None,
+    examples: Annotated[Path | None, Option(metavar="FOLDER", help="Save training images of the concepts.")] = None,
 ) -> None:
     """Predict each image's class, and show the concepts that decided it."""
     paths = [path for image in images for path in _expand(image)]
 
+    from mcbm.cpus import follow_cpu_quota
     from mcbm.services.cli.contribution_bars import print_explanation
     from mcbm.services.inference.predictor import load
+    from mcbm.services.inference.saving import ExampleFolder, HeatMapFolder
 
+    follow_cpu_quota()
+    predictor = load(run)
+    results = predictor.explain_all(
+        paths,
+        top_k=top_k,
+        tau=tau,
+        scores=scores,
+        heat_maps=heat_maps is not None,
+        set=interventions or (),
+        why=why,
+        versus=versus,
+    )
+    map_folder = heat_maps and HeatMapFolder(heat_maps)
+    example_folder = examples and ExampleFolder(examples, predictor)
     failed = False
-    for result in load(run).explain_all(paths, top_k=top_k, tau=tau, scores=scores):
+    for path, result in zip(paths, results, strict=True):
         if isinstance(result, McbmError):
             complain(str(result))
             failed = True
-        elif as_json:
-            echo(result.to_json())
+            continue
+        if map_folder:
+            map_folder.add(path, result)
+        if example_folder:
+            example_folder.add(result)
+        if as_json:
+            echo(result.to_json().encode())  # JSON is UTF-8, whatever the terminal's encoding
         else:
             print_explanation(result)
     if failed:

@@ -1,50 +1,42 @@
-"""Split a logit into its concepts' contributions."""
+"""Split logits into their concepts' contributions, many at once."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
+import torch
 
 from mcbm.coverage import covering_count
-from mcbm.services.inference.explanation import Contribution, Prediction
 
 
-def breakdown(
-    label: str,
-    probability: float,
-    *,
-    scores: Tensor,
-    present: Tensor,
-    weight: Tensor,
-    bias: float,
-    names: Sequence[str],
-    tau: float,
-) -> Prediction:
-    """One class's prediction for one image. `scores`, `present` and `weight` are (concepts,)."""
-    contributions = scores * weight
-    sizes, order = contributions.abs().sort(descending=True, stable=True)
-    count = int(covering_count(sizes, tau))
-    listed, shares = order[:count], sizes[:count] / sizes.sum()
-    columns = (listed, scores[listed], weight[listed], contributions[listed], shares, shares.cumsum(0), present[listed])
-    return Prediction(
-        label=label,
-        probability=probability,
-        logit=bias + float(contributions.sum()),
-        bias=bias,
-        ncc=count,
-        remainder=float(contributions[order[count:]].sum()),
-        contributions=[
-            Contribution(
-                concept_id=concept,
-                name=names[concept],
-                score=score,
-                weight=factor,
-                contribution=contribution,
-                share=share,
-                cumulative_share=min(cumulative, 1.0),
-                present=found,
-            )
-            for concept, score, factor, contribution, share, cumulative, found in zip(
-                *(column.tolist() for column in columns), strict=True
-            )
-        ],
-    )
+class Split(NamedTuple):
+    """One weighted sum of scores. The lists hold the concepts that cover tau, largest contribution first."""
+
+    concepts: list[int]
+    scores: list[float]
+    weights: list[float]
+    covered: list[float]  # the running sum of the contributions' sizes
+    size: float  # the sum of all contributions' sizes
+    remainder: float  # the sum of the contributions that are not listed
+    total: float  # the sum of all contributions
+
+
+def split(scores: np.ndarray, weights: np.ndarray, tau: float) -> list[Split]:
+    """`scores` and `weights` are (rows, concepts). Each row is one image's logit for one class."""
+    contributions = scores * weights
+    rows = np.arange(len(scores))[:, None]
+    order = np.argsort(-np.abs(contributions), axis=1, kind="stable")
+    ranked = contributions[rows, order]
+    sizes = np.abs(ranked)
+    counts = covering_count(torch.from_numpy(sizes), tau).tolist()
+    covered = sizes.cumsum(1)
+    # Summed from the small end, so that the remainder is exactly 0 when nothing is left.
+    rest = ranked[:, ::-1].cumsum(1)[:, ::-1]
+    longest = max(counts)
+    listed = order[:, :longest]
+    columns = (listed, scores[rows, listed], weights[rows, listed], covered[:, :longest], rest[:, : longest + 1])
+    return [
+        Split(ids[:count], score[:count], weight[:count], running[:count], size, [*tail, 0.0][count], tail[0])
+        for count, size, ids, score, weight, running, tail in zip(
+            counts, covered[:, -1].tolist(), *(column.tolist() for column in columns), strict=True
+        )
+    ]

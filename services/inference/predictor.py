@@ -1,130 +1,140 @@
 """The one way from an image to an explanation, behind every interface."""
 
+import functools
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Unpack
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
-from mcbm.artifacts.model import Model
-from mcbm.backbone.runtime import Backbone
+from mcbm.artifacts.model import Gallery, Model
+from mcbm.backbone.runtime import Activations, Backbone
 from mcbm.compute import best_device, best_precision
-from mcbm.errors import InputError, McbmError
-from mcbm.images import decode, read_bytes
+from mcbm.errors import InputError, McbmError, NotFoundError
 from mcbm.run_folder import RunFolder
-from mcbm.services.inference.breakdown import breakdown
+from mcbm.services.inference.explainer import Explainer
 from mcbm.services.inference.explanation import Explanation
+from mcbm.services.inference.overlay import as_jpeg
+from mcbm.services.inference.question import Names, Options, Question, resolve
+from mcbm.services.inference.reading import Input, Source, as_text, name_of, read
+from mcbm.store import Ref
 
-Source = str | PathLike[str] | bytes | Image.Image
 _BATCH = 32
 
 
-class Input(NamedTuple):
-    name: str
-    pixels: np.ndarray  # (height, width, 3), as the backbone takes them
-
-
 class Predictor:
-    """A trained concept model. It is safe to share between threads."""
+    """A trained concept model. It is safe to share between threads.
 
-    def __init__(self, model: Model, name: str) -> None:
-        self.model, self.name = model, name
+    `explain` and `explain_all` are made of three steps, which a server calls itself: `question`, `read` and `answer`.
+    """
+
+    def __init__(
+        self, model: Model, name: str, ref: Ref[Model] | None = None, gallery: Callable[[], Gallery] | None = None
+    ) -> None:
+        self.model, self.name, self.version = model, as_text(name), ref.digest[:12] if ref else ""
         self.classes = model.classes
         self.concepts = [card.name for card in model.concepts]
         device = best_device()
         precision = best_precision(device) if model.precision == "bfloat16" else model.precision
-        self._backbone = Backbone(model.backbone, model.backbone_blob, device, precision)
-        # Double precision keeps the sums exact to the printed digit, and the same in any batch.
-        self._head = model.head_weight.double()
+        self.backbone = Backbone(model.backbone, model.backbone_blob, device, precision)
+        self._explainer = Explainer(model, self.name, self.version)
+        self._concepts, self._classes = Names("concept", self.concepts, ids=True), Names("class", self.classes)
+        self._gallery = gallery and functools.cache(gallery)
 
-    def explain(self, image: Source, *, top_k: int = 1, tau: float | None = None, scores: bool = False) -> Explanation:
+    def __repr__(self) -> str:
+        return f"<Predictor {self.name!r}: {len(self.classes)} classes, {len(self.concepts)} concepts>"
+
+    def explain(self, image: Source, **options: Unpack[Options]) -> Explanation:
         """Explain one image: a path, a file's bytes, or a Pillow image.
 
         Args:
-            top_k: how many classes to explain, most probable first.
+            top_k: how many classes to explain, most probable first. By default, one.
             tau: the share of the contributions that the listed concepts must cover. By default, as in training.
-            scores: also return every concept's score.
+            scores: also return every concept's score, and which concepts are present.
+            heat_maps: also return where each concept is. `Explanation.overlay` draws one.
+            set: interventions, such as `{"red crown": "absent"}`. A concept is a name or an id.
+            versus: also explain why the prediction is not this class.
+            why: the class to compare with `versus`, if not the prediction.
         """
-        (result,) = self.explain_all([image], top_k=top_k, tau=tau, scores=scores)
-        if isinstance(result, McbmError):
-            raise result
-        return result
+        question = self.question(**options)
+        if isinstance(item := self.read(image), McbmError):
+            raise item
+        (explanation,) = self.answer([item], [question])
+        explanation.remember(item.pixels)
+        return explanation
 
-    def explain_all(
-        self, images: Iterable[Source], *, top_k: int = 1, tau: float | None = None, scores: bool = False
-    ) -> Iterator[Explanation | McbmError]:
+    def explain_all(self, images: Iterable[Source], **options: Unpack[Options]) -> Iterator[Explanation | McbmError]:
         """Explain many images in batches, in order. One that cannot be read yields its error, and the rest go on."""
-        tau = self.model.tau if tau is None else tau
-        if not 0 < tau <= 1:
-            raise InputError(f"tau is {tau}. It is a share of the contributions: above 0 and at most 1.")
-        if top_k < 1:
-            raise InputError(f"top_k is {top_k}. Ask for at least one class.")
-        remaining = iter(images)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            while batch := list(pool.map(self._read, islice(remaining, _BATCH))):
-                inputs = [item for item in batch if isinstance(item, Input)]
-                pairs = zip(inputs, self._features(inputs), strict=True)
-                for item in batch:
-                    yield self._explain(*next(pairs), top_k, tau, scores) if isinstance(item, Input) else item
+        if isinstance(images, str | bytes | PathLike):
+            raise InputError("explain_all takes a list of images. For one image, call explain.")
+        return self._explain_all(iter(images), self.question(**options))
 
-    def _read(self, source: Source) -> Input | McbmError:
-        preprocess = self.model.backbone.preprocess
-        name = "image" if isinstance(source, bytes | Image.Image) else str(source)
+    def _explain_all(self, images: Iterator[Source], question: Question) -> Iterator[Explanation | McbmError]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            while batch := list(pool.map(self.read, islice(images, _BATCH))):
+                inputs = [item for item in batch if isinstance(item, Input)]
+                answers = iter(self.answer(inputs, [question] * len(inputs)))
+                yield from (next(answers) if isinstance(item, Input) else item for item in batch)
+
+    def examples(self, concept: str | int) -> list[Image.Image]:
+        """The training images that show a concept most clearly."""
+        return [Image.open(io.BytesIO(jpeg)) for jpeg in self.example_files(concept)]
+
+    def example_files(self, concept: str | int) -> list[bytes]:
+        index = self.concept_id(concept)
+        if self._gallery is None:
+            raise NotFoundError(f"The model {self.name} came without example images.")
+        return self._gallery().of(index)
+
+    def concept_id(self, concept: str | int) -> int:
+        return self._concepts.index(concept)
+
+    def question(self, **options: Unpack[Options]) -> Question:
+        return resolve(options, self._concepts, self._classes, self.model.tau)
+
+    def read(self, source: Source, name: str | None = None) -> Input | McbmError:
+        """Decode and resize. An error is returned, not raised, since it must not fail the rest of a batch."""
+        name = name or name_of(source)
         try:
-            return Input(name, preprocess.pixels(decode(_file_bytes(source), preprocess.min_side)))
+            return read(source, name, self.model.backbone.preprocess)
         except McbmError as error:
             return type(error)(f"{name}: {error}")
 
-    def _features(self, inputs: Sequence[Input]) -> Tensor:
-        if not inputs:
-            return torch.empty(0)
-        return self._backbone.run(torch.from_numpy(np.stack([item.pixels for item in inputs]))).features.double()
+    def answer(self, inputs: Sequence[Input], questions: Sequence[Question]) -> list[Explanation]:
+        """One explanation for each input. None depends on what else is in the batch."""
+        groups: dict[Question, list[int]] = {}
+        for index, question in enumerate(questions):
+            groups.setdefault(question, []).append(index)
+        answers: dict[int, Explanation] = {}
+        for question, members in groups.items():
+            group = [inputs[index] for index in members]
+            pixels = torch.from_numpy(np.stack([item.pixels for item in group]))
+            activations = self.backbone.run(pixels, maps=question.heat_maps)
+            answers.update(zip(members, self.interpret(group, activations, question), strict=True))
+        return [answers[index] for index in range(len(inputs))]
 
-    def _explain(self, image: Input, features: Tensor, top_k: int, tau: float, with_scores: bool) -> Explanation:
-        concept_logits = self.model.logits(features[None])
-        scores = self.model.scores(concept_logits)[0]
-        probabilities = (self._head @ scores + self.model.head_bias).softmax(0)
-        explanation = Explanation(
-            image=image.name,
-            model=self.name,
-            tau=tau,
-            predictions=[
-                breakdown(
-                    self.classes[index],
-                    float(probabilities[index]),
-                    scores=scores,
-                    present=concept_logits[0] > 0,
-                    weight=self._head[index],
-                    bias=float(self.model.head_bias[index]),
-                    names=self.concepts,
-                    tau=tau,
-                )
-                for index in probabilities.argsort(descending=True, stable=True)[:top_k].tolist()
-            ],
-            scores=dict(zip(self.concepts, scores.tolist(), strict=True)) if with_scores else None,
-        )
-        explanation._seen = Image.fromarray(image.pixels)
-        return explanation
+    def interpret(self, inputs: Sequence[Input], activations: Activations, question: Question) -> list[Explanation]:
+        """Everything that follows the backbone."""
+        return self._explainer.explain(inputs, activations, question)
 
-
-def _file_bytes(source: Source) -> bytes:
-    if not isinstance(source, Image.Image):
-        return source if isinstance(source, bytes) else read_bytes(Path(source))
-    # Through a lossless file, so that rotation, profiles and odd modes are read by the same code as in training.
-    buffer = io.BytesIO()
-    kind = "PNG" if source.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else "TIFF"
-    source.save(buffer, kind, compress_level=0, exif=source.getexif(), icc_profile=source.info.get("icc_profile"))
-    return buffer.getvalue()
+    def warm_up(self) -> None:
+        """Pay the first call's costs: loading the decoder and compiling kernels."""
+        jpeg = as_jpeg(Image.new("RGB", (64, 48), "grey"))
+        for heat_maps in (False, True):
+            self.explain(jpeg, heat_maps=heat_maps).to_json()
 
 
 def load(run: str | PathLike[str]) -> Predictor:
     """Open the model in a run folder. This needs no network."""
     folder = RunFolder(Path(run))
-    return Predictor(folder.model(folder.current()), folder.name)
+    return open_model(folder, folder.current(), folder.name)
+
+
+def open_model(folder: RunFolder, ref: Ref[Model], name: str) -> Predictor:
+    return Predictor(folder.model(ref), name, ref, lambda: folder.gallery(ref))

@@ -6,10 +6,12 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mcbm.access import Access
 from mcbm.errors import UnavailableError
+
+_LAST_CALL_S = 0.5
 
 
 class _Server(uvicorn.Server):
@@ -28,8 +30,18 @@ async def http_server(app: ASGIApp, access: Access, port: int, *, drain_s: int =
     except (OSError, OverflowError) as error:
         raise UnavailableError(f"Cannot listen on {access.address(port)} ({error}). Choose another port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    closing = False
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def marked(message: Message) -> None:
+            if closing and message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"connection", b"close")]
+            await send(message)
+
+        await app(scope, receive, marked)
+
     config = uvicorn.Config(
-        app,
+        serve,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -46,5 +58,11 @@ async def http_server(app: ASGIApp, access: Access, port: int, *, drain_s: int =
             await asyncio.sleep(0.005)
         yield listener.getsockname()[1]
     finally:
+        # uvicorn drops a connection that looks idle, even with a request on its way. So first take no new
+        # connections, and tell each client that calls in the next moment to close its own.
+        closing = True
+        for acceptor in server.servers if server.started else ():
+            acceptor.close()
+        await asyncio.sleep(_LAST_CALL_S if server.server_state.connections else 0)
         server.should_exit = True
         await serving

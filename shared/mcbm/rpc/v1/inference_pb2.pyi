@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ExplainRequest(_message.Message):
-    __slots__ = ("model", "image", "name", "top_k", "tau", "scores", "heat_maps", "set", "versus")
+    __slots__ = ("model", "image", "name", "top_k", "tau", "scores", "heat_maps", "set", "versus", "why")
     class SetEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class ExplainRequest(_message.Message):
     HEAT_MAPS_FIELD_NUMBER: _ClassVar[int]
     SET_FIELD_NUMBER: _ClassVar[int]
     VERSUS_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
     model: str
     image: bytes
     name: str
@@ -33,10 +34,11 @@ class ExplainRequest(_message.Message):
     heat_maps: bool
     set: _containers.ScalarMap[str, bool]
     versus: str
-    def __init__(self, model: _Optional[str] = ..., image: _Optional[bytes] = ..., name: _Optional[str] = ..., top_k: _Optional[int] = ..., tau: _Optional[float] = ..., scores: _Optional[bool] = ..., heat_maps: _Optional[bool] = ..., set: _Optional[_Mapping[str, bool]] = ..., versus: _Optional[str] = ...) -> None: ...
+    why: str
+    def __init__(self, model: _Optional[str] = ..., image: _Optional[bytes] = ..., name: _Optional[str] = ..., top_k: _Optional[int] = ..., tau: _Optional[float] = ..., scores: _Optional[bool] = ..., heat_maps: _Optional[bool] = ..., set: _Optional[_Mapping[str, bool]] = ..., versus: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
 
 class ExplainResponse(_message.Message):
-    __slots__ = ("image", "model", "tau", "predictions", "scores", "black_box", "novelty", "unfamiliar", "crop", "model_version", "interventions", "original", "contrast", "heat_maps")
+    __slots__ = ("image", "model", "tau", "predictions", "scores", "black_box", "novelty", "unfamiliar", "crop", "model_version", "interventions", "original", "contrast", "heat_maps", "present")
     class ScoresEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +60,7 @@ class ExplainResponse(_message.Message):
     ORIGINAL_FIELD_NUMBER: _ClassVar[int]
     CONTRAST_FIELD_NUMBER: _ClassVar[int]
     HEAT_MAPS_FIELD_NUMBER: _ClassVar[int]
+    PRESENT_FIELD_NUMBER: _ClassVar[int]
     image: str
     model: str
     tau: float
@@ -72,7 +75,8 @@ class ExplainResponse(_message.Message):
     original: Verdict
     contrast: Contrast
     heat_maps: _containers.RepeatedCompositeFieldContainer[HeatMap]
-    def __init__(self, image: _Optional[str] = ..., model: _Optional[str] = ..., tau: _Optional[float] = ..., predictions: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ..., scores: _Optional[_Mapping[str, float]] = ..., black_box: _Optional[_Union[BlackBox, _Mapping]] = ..., novelty: _Optional[float] = ..., unfamiliar: _Optional[bool] = ..., crop: _Optional[_Union[Box, _Mapping]] = ..., model_version: _Optional[str] = ..., interventions: _Optional[_Iterable[_Union[Intervention, _Mapping]]] = ..., original: _Optional[_Union[Verdict, _Mapping]] = ..., contrast: _Optional[_Union[Contrast, _Mapping]] = ..., heat_maps: _Optional[_Iterable[_Union[HeatMap, _Mapping]]] = ...) -> None: ...
+    present: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, image: _Optional[str] = ..., model: _Optional[str] = ..., tau: _Optional[float] = ..., predictions: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ..., scores: _Optional[_Mapping[str, float]] = ..., black_box: _Optional[_Union[BlackBox, _Mapping]] = ..., novelty: _Optional[float] = ..., unfamiliar: _Optional[bool] = ..., crop: _Optional[_Union[Box, _Mapping]] = ..., model_version: _Optional[str] = ..., interventions: _Optional[_Iterable[_Union[Intervention, _Mapping]]] = ..., original: _Optional[_Union[Verdict, _Mapping]] = ..., contrast: _Optional[_Union[Contrast, _Mapping]] = ..., heat_maps: _Optional[_Iterable[_Union[HeatMap, _Mapping]]] = ..., present: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Prediction(_message.Message):
     __slots__ = ("label", "probability", "logit", "bias", "ncc", "remainder", "contributions")
@@ -193,7 +197,7 @@ class HeatMap(_message.Message):
     def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ExplainBatchRequest(_message.Message):
-    __slots__ = ("model", "images", "top_k", "tau", "scores", "heat_maps", "set", "versus")
+    __slots__ = ("model", "images", "top_k", "tau", "scores", "heat_maps", "set", "versus", "why")
     class SetEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +213,7 @@ class ExplainBatchRequest(_message.Message):
     HEAT_MAPS_FIELD_NUMBER: _ClassVar[int]
     SET_FIELD_NUMBER: _ClassVar[int]
     VERSUS_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
     model: str
     images: _containers.RepeatedCompositeFieldContainer[Upload]
     top_k: int
@@ -217,7 +222,8 @@ class ExplainBatchRequest(_message.Message):
     heat_maps: bool
     set: _containers.ScalarMap[str, bool]
     versus: str
-    def __init__(self, model: _Optional[str] = ..., images: _Optional[_Iterable[_Union[Upload, _Mapping]]] = ..., top_k: _Optional[int] = ..., tau: _Optional[float] = ..., scores: _Optional[bool] = ..., heat_maps: _Optional[bool] = ..., set: _Optional[_Mapping[str, bool]] = ..., versus: _Optional[str] = ...) -> None: ...
+    why: str
+    def __init__(self, model: _Optional[str] = ..., images: _Optional[_Iterable[_Union[Upload, _Mapping]]] = ..., top_k: _Optional[int] = ..., tau: _Optional[float] = ..., scores: _Optional[bool] = ..., heat_maps: _Optional[bool] = ..., set: _Optional[_Mapping[str, bool]] = ..., versus: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Upload(_message.Message):
     __slots__ = ("image", "name")

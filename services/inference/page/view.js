@@ -1,0 +1,175 @@
+// From an answer to the page. Names come from users and models, so they are only ever set as text.
+
+import { drawPhoto } from "./photo.js";
+
+export const $ = (id) => document.getElementById(id);
+
+export function element(tag, properties) {
+  return Object.assign(document.createElement(tag), properties);
+}
+
+function percent(share) {
+  if (share > 0.99) return ">99%";
+  return share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`;
+}
+
+const signed = (value) => `${value <= -0.005 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
+const changes = (answer) => (answer.interventions ?? []).filter((item) => item.changed);
+
+export function showVerdict({ answer, model }) {
+  const [best, ...others] = answer.predictions;
+  const edited = changes(answer).length;
+  $("unfamiliar").hidden = !answer.unfamiliar;
+  $("verdict").classList.toggle("doubtful", answer.unfamiliar);
+  $("eyebrow").textContent = edited ? "Prediction, with your changes" : "Prediction";
+  $("label").textContent = best.label;
+  $("probability").textContent = percent(best.probability);
+  $("meter").style.width = `${100 * best.probability}%`;
+  $("black-box").className = answer.black_box.agrees ? "agrees" : "disagrees";
+  $("black-box").textContent = answer.black_box.agrees
+    ? "The original classifier agrees."
+    : `The original classifier says ${answer.black_box.label}.`;
+  $("changed").hidden = !edited;
+  if (edited) {
+    const { label, probability } = answer.original;
+    $("original").textContent =
+      `You switched ${edited} concept${edited > 1 ? "s" : ""}. On its own, the model says ${label} (${percent(probability)}).`;
+  }
+
+  const versus = answer.contrast?.versus;
+  const near = others.slice(0, 2);
+  $("chips").replaceChildren(
+    ...near.map(({ label, probability }) => {
+      const chip = element("button", { className: "chip", value: label, ariaPressed: label === versus });
+      chip.append(label, element("small", { textContent: percent(probability) }));
+      return chip;
+    }),
+  );
+  const rest = model.classes.filter((label) => label !== best.label && !near.some((item) => item.label === label));
+  $("versus").hidden = !rest.length;
+  $("versus").replaceChildren(
+    new Option("another class", ""),
+    ...rest.map((label) => new Option(label, label, false, label === versus)),
+  );
+  $("versus").classList.toggle("chosen", rest.includes(versus));
+  $("provenance").textContent =
+    `${answer.image} · model ${answer.model}, version ${answer.model_version}. ` +
+    "Concept names are model-labelled unless someone has renamed them: check each against the image and its evidence. " +
+    `Labels came from ${model.annotators.join(", ")}.`;
+}
+
+let shown = { title: "", answerOf: null, order: [] };
+
+export function showReasons(state) {
+  const { answer, concepts } = state;
+  const sum = answer.contrast ?? answer.predictions[0];
+  const title = answer.contrast ? `Why ${sum.label} rather than ${sum.versus}` : `Why ${sum.label}`;
+  $("reasons-title").textContent = title;
+  $("against").textContent = answer.contrast ? `for ${sum.versus}` : "against";
+  $("towards").textContent = answer.contrast ? `for ${sum.label}` : "for";
+
+  // A row keeps its place while the question stays the same, so that a switch does not move from under the hand.
+  const values = new Map(sum.contributions.map((item) => [item.name, item.contribution]));
+  const names = [...values.keys(), ...changes(answer).map((item) => item.name)];
+  const kept = shown.title === title && shown.answerOf === state.image && changes(answer).length ? shown.order : [];
+  shown = { title, answerOf: state.image, order: [...new Set([...kept.filter((n) => names.includes(n)), ...names])] };
+
+  const most = Math.max(1e-9, ...values.values());
+  const least = Math.max(0, ...[...values.values()].map((value) => -value));
+  const left = Math.max(least, (answer.contrast ? 0.7 : 0.35) * most);
+  const span = left + Math.max(most, 0.5 * left);
+  $("reasons").style.setProperty("--axis", `${(100 * left) / span}%`);
+  $("contributions").replaceChildren(
+    ...shown.order.map((name) => {
+      const item = row(state, concepts.get(name));
+      const value = values.get(name);
+      item.classList.toggle("negative", value < 0);
+      item.querySelector("i").style.width = `${(100 * Math.abs(value ?? 0)) / span}%`;
+      item.querySelector(".value").textContent = value ? signed(value) : answer.scores[name] ? "small" : "0.00";
+      return item;
+    }),
+  );
+  $("no-reasons").hidden = values.size > 0;
+  const listed = sum.contributions.reduce((total, item) => total + item.contribution, 0);
+  $("sum").replaceChildren(
+    ...[
+      ["these", listed],
+      ["other concepts", sum.remainder],
+      ["baseline", sum.bias],
+      [answer.contrast ? "lead" : "total", sum.margin ?? sum.logit],
+    ].map(([name, value]) => {
+      const term = element("span", { textContent: `${name} ` });
+      term.append(element("b", { textContent: signed(value) }));
+      return term;
+    }),
+  );
+  showOthers(state);
+}
+
+export function showOthers(state) {
+  const present = new Set(state.answer.present);
+  const others = [...state.concepts.values()].filter(({ name }) => !shown.order.includes(name));
+  const found = others.filter(({ name }) => present.has(name)).length;
+  const wanted = $("search").value.trim().toLowerCase();
+  $("others").hidden = !others.length;
+  $("others-title").textContent = "Other concepts";
+  $("others-count").textContent = `${found} present, ${others.length - found} absent`;
+  $("other-concepts").replaceChildren(
+    ...others
+      .filter(({ name }) => name.toLowerCase().includes(wanted))
+      .sort((a, b) => present.has(b.name) - present.has(a.name) || a.name.localeCompare(b.name))
+      .map((concept) => row(state, concept)),
+  );
+}
+
+function row({ answer, chosen }, concept) {
+  const item = $("row").content.firstElementChild.cloneNode(true);
+  const present = answer.present.includes(concept.name);
+  const edited = changes(answer).some(({ name }) => name === concept.name);
+  item.dataset.concept = concept.name;
+  item.classList.toggle("absent", !present);
+  item.classList.toggle("chosen", concept.name === chosen);
+  Object.assign(item.querySelector("input"), { checked: present, ariaLabel: `${concept.name} is present` });
+  item.querySelector(".text").textContent = concept.name;
+  const tags = [
+    edited && ["edited", `you set it ${present ? "present" : "absent"}`],
+    !edited && !present && ["", "absent"],
+    concept.weak && ["weak", "weak name"],
+  ];
+  for (const [kind, textContent] of tags.filter(Boolean)) {
+    item.querySelector(".tags").append(element("span", { className: `tag ${kind}`, textContent }));
+  }
+  return item;
+}
+
+export function showConcept({ answer, concepts, chosen, image }) {
+  const concept = concepts.get(chosen);
+  const heatMap = answer.heat_maps.find(({ name, values }) => name === chosen && values.some(Boolean));
+  const { left, top, right, bottom } = answer.crop;
+  const lit = $("spotlight").checked ? heatMap : undefined;
+  drawPhoto($("canvas"), image, answer.crop, lit);
+  $("showing").textContent =
+    (right - left) * (bottom - top) < 1 ? "The model does not see the hatched part." : "The model sees the whole image.";
+  for (const item of document.querySelectorAll("[data-concept]")) {
+    item.classList.toggle("chosen", item.dataset.concept === chosen);
+  }
+  $("concept").hidden = !concept;
+  if (!concept) return;
+  const found = answer.present.includes(chosen) !== changes(answer).some(({ name }) => name === chosen);
+  $("concept-name").textContent = concept.name;
+  $("concept-where").textContent = !found
+    ? "The model does not find this in the image, so there is nowhere to point."
+    : heatMap
+      ? `Outlined where the model finds it most, on a coarse ${heatMap.columns} × ${heatMap.rows} grid.`
+      : "The model finds this in the image, but cannot say where.";
+  $("concept-auc").textContent = concept.auc?.toFixed(2) ?? "untested";
+  $("concept-prevalence").textContent = percent(concept.prevalence);
+  $("concept-weak").hidden = !concept.weak;
+}
+
+export function showExamples(jpegs) {
+  $("examples").replaceChildren(
+    ...(jpegs.length ? [element("p", { className: "quiet", textContent: "Its clearest training images" })] : []),
+    ...jpegs.slice(0, 6).map((jpeg) => element("img", { src: `data:image/jpeg;base64,${jpeg}`, alt: "" })),
+  );
+}
