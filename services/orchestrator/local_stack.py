@@ -57,7 +57,7 @@ class Member:
 
 
 class Stack:
-    """All state is in `home`, so a stack that is started again there carries on with its runs. Port 0 is any free one."""
+    """All state is in `home`, so a stack started there again carries on with its runs. Port 0 is any free one."""
 
     def __init__(
         self,

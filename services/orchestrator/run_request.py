@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from mcbm.artifacts.data import Dataset
 from mcbm.config import resolve
 from mcbm.errors import ForbiddenError, InputError
 from mcbm.service_settings import OrchestratorSettings
@@ -27,7 +26,7 @@ class RunRequest(BaseModel):
 
     name: Annotated[str, Field(pattern=f"^{NAME}$", description="The finished model is served under this name")]
     data: str | None = Field(None, description="`s3://bucket/folder`, or a CSV in such a folder")
-    dataset: Ref[Dataset] | None = Field(None, description="Instead of `data`: what `mcbm fit --server` uploaded")
+    dataset: Ref[Any] | None = Field(None, description="Instead of `data`: what `mcbm fit --server` uploaded")
     settings: dict[str, Any] = Field({}, description="As in a settings file", examples=[{"ncc": 5}])
 
     def checked_settings(self, server: OrchestratorSettings) -> RunSettings:

@@ -12,7 +12,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from mcbm.artifacts.run import Run
 from mcbm.errors import NotFoundError
 from mcbm.services.orchestrator import demand
 from mcbm.services.orchestrator.run_request import RunRequest
@@ -31,7 +30,7 @@ class RunStatus(BaseModel):
     progress: dict[str, Step] = Field({}, description="Each activity so far, in the order that they began")
     notes: list[str] = Field([], description="What the user should know, such as skipped files")
     error: str | None = Field(None, description="The stage that failed, and why")
-    result: Ref[Run] | None = None
+    result: Ref[Any] | None = Field(None, description="The `Run` artifact")
     metrics: dict[str, Any] | None = Field(None, description="The finished model's figures")
 
     @property
