@@ -76,7 +76,17 @@ class Remote:
         waiting, losses = deque(tasks), Counter[str]()
         running: dict[Future[Ref[A] | None], tuple[Task[A], Any]] = {}
         refs: dict[str, Ref[A]] = {}
-        self.progress.update(activity, 0, len(tasks))
+        shares = dict.fromkeys((task.key for task in tasks), 0.0)
+
+        def advance(key: str, step: str, done: int, total: int) -> None:
+            """Shards that run side by side make one bar."""
+            if len(tasks) == 1:
+                self.progress.update(step, done, total)
+            elif step == activity and total:
+                shares[key] = done / total
+                self.progress.update(activity, round(100 * sum(shares.values())), 100 * len(tasks))
+
+        advance(tasks[0].key, activity, 0, 1)
         pool = ThreadPoolExecutor(_MAX_CALLS)
         offers.reset()
         try:
@@ -85,7 +95,8 @@ class Remote:
                 pause = _LONGEST_PAUSE_S
                 if waiting and len(running) < _MAX_CALLS:
                     if (call := offers.make(partial(self._start, waiting[0]))) is not None:
-                        running[pool.submit(self._follow, call, alone=len(tasks) == 1)] = waiting.popleft(), call
+                        task = waiting.popleft()
+                        running[pool.submit(self._follow, call, partial(advance, task.key))] = task, call
                     pause = offers.pause
                 if not running:
                     time.sleep(pause)
@@ -94,7 +105,7 @@ class Remote:
                     offers.reset()
                     if (ref := future.result()) is not None:
                         refs[task.key] = ref
-                        self.progress.update(activity, len(refs), len(tasks))
+                        advance(task.key, activity, 1, 1)
                     else:
                         self._count_loss(task, losses)
                         waiting.appendleft(task)
@@ -109,13 +120,13 @@ class Remote:
 
     def _start(self, task: Task[Any], channel: grpc.Channel) -> Any:
         """The call, once a replica has taken the task."""
-        method = channel.unary_stream(path_of(type(task)), response_deserializer=TaskUpdate.FromString)
+        method: Any = channel.unary_stream(path_of(type(task)), response_deserializer=TaskUpdate.FromString)
         call = method(to_request(task).SerializeToString(), metadata=self._metadata)
         next(call)
         return call
 
-    def _follow(self, call: Any, alone: bool) -> Ref[Any] | None:
-        """The task's result, or None if its replica was lost. Shards that run side by side are only counted."""
+    def _follow(self, call: Any, advance: Callable[[str, int, int], None]) -> Ref[Any] | None:
+        """The task's result, or None if its replica was lost."""
         ref: Ref[Any] | None = None
         try:
             for update in call:
@@ -123,8 +134,8 @@ class Remote:
                     ref = Ref(update.result.kind, update.result.digest)
                 elif update.HasField("note"):
                     self.progress.note(update.note)
-                elif alone:
-                    self.progress.update(update.progress.activity, update.progress.done, update.progress.total)
+                else:
+                    advance(update.progress.activity, update.progress.done, update.progress.total)
         except grpc.RpcError as failure:
             if failure.code() not in _LOST:
                 raise
@@ -141,7 +152,7 @@ class Remote:
         offers, request = self._offers[Embed.service], DescribeRequest(image_text_model=model)
 
         def ask(channel: grpc.Channel) -> Any:
-            return WorkerServiceStub(channel).Describe(request, metadata=self._metadata)  # type: ignore[no-untyped-call]
+            return WorkerServiceStub(channel).Describe(request, metadata=self._metadata)
 
         offers.reset()
         try:

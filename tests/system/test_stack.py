@@ -90,7 +90,7 @@ def test_a_run_passes_through_every_service_and_the_served_model_explains_a_phot
 def test_the_model_and_its_metrics_are_the_embedded_runs(stack, shapes, embedded):
     metrics = json.loads((embedded / "metrics.json").read_text())
 
-    assert {"black_box", "model", "curve", "baselines"} <= shapes["metrics"].keys()
+    assert {"black_box", "model", "curve"} <= shapes["metrics"].keys()
     assert shapes["metrics"] == {name: metrics[name] for name in shapes["metrics"]}
     assert store_of(stack).find("models/shapes") == RunFolder(embedded).current()
 

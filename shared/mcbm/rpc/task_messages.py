@@ -23,7 +23,7 @@ def service_descriptor(service: str) -> ServiceDescriptor:
 
 
 def method_of(kind: type[Task[Any]]) -> MethodDescriptor:
-    return service_descriptor(kind.service).methods_by_name[kind.__name__]  # type: ignore[no-any-return]
+    return service_descriptor(kind.service).methods_by_name[kind.__name__]
 
 
 def path_of(kind: type[Task[Any]]) -> str:

@@ -53,8 +53,7 @@ class _StreamedProgress:
     def __init__(self) -> None:
         self.updates: asyncio.Queue[TaskUpdate | None] = asyncio.Queue()
         self.cancelled = threading.Event()
-        self._send = partial(asyncio.get_running_loop().call_soon_threadsafe, self.updates.put_nowait)
-        self._sent = 0.0
+        self._loop, self._sent = asyncio.get_running_loop(), 0.0
 
     def update(self, activity: str, done: int, total: int) -> None:
         if self.cancelled.is_set():
@@ -65,6 +64,9 @@ class _StreamedProgress:
 
     def note(self, message: str) -> None:
         self._send(TaskUpdate(note=message))
+
+    def _send(self, update: TaskUpdate) -> None:
+        self._loop.call_soon_threadsafe(self.updates.put_nowait, update)
 
 
 class Worker:
