@@ -68,6 +68,7 @@ USER 10001:10001
 CMD ["mcbm", "service", "annotator"]
 
 FROM common AS cbm-trainer
+RUN pip install glm-saga
 COPY --from=project /opt/mcbm /opt/mcbm
 USER 10001:10001
 CMD ["mcbm", "service", "cbm-trainer"]
@@ -84,3 +85,14 @@ RUN pip install python-multipart uvloop httptools
 COPY --from=project /opt/mcbm /opt/mcbm
 USER 10001:10001
 CMD ["mcbm", "service", "inference"]
+
+# Optional, in place of inference.
+FROM common AS torchserve
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends default-jre-headless \
+    && rm -r /var/lib/apt/lists
+RUN pip install torchserve
+COPY --from=project /opt/mcbm /opt/mcbm
+COPY deploy/start-torchserve.py /opt/mcbm/bin/start-torchserve
+USER 10001:10001
+CMD ["start-torchserve"]

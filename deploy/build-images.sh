@@ -8,6 +8,7 @@ engine=${ENGINE:-$(command -v docker || command -v podman || command -v buildah)
   { echo "Install Docker, Podman or Buildah to build images." >&2; exit 1; }
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' pyproject.toml)
 read -ra flags <<<"${BUILD_FLAGS:-}"
+export BUILDAH_LAYERS=${BUILDAH_LAYERS:-true} # as Docker does, so that the images share torch
 
 for variant in ${VARIANTS:-cpu cuda}; do
   case $variant in

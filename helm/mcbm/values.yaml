@@ -35,7 +35,8 @@ autoscaling:
   engine: auto # keda, hpa, or auto for KEDA where it is installed
   idleSeconds: 300 # how long demand stays low before replicas go
 
-inference: {gpu: false, minReplicas: 2, maxReplicas: 8, targetCpuPercent: 70, cpu: 1, memory: 2Gi}
+# `runtime` is mcbm or torchserve.
+inference: {runtime: mcbm, gpu: false, minReplicas: 2, maxReplicas: 8, targetCpuPercent: 70, cpu: 1, memory: 2Gi}
 
 orchestrator: {replicas: 1, maxRuns: 16, cpu: 250m, memory: 2Gi}
 
@@ -64,11 +65,14 @@ modelCache:
 
 hub:
   endpoint: "" # a mirror of the Hugging Face hub
-  imageTextModels: [] # those that runs may name; if empty, only the default
-  classifiers: [] # those that s3:// runs may name, besides timm's and torchvision's
+  # The models that runs may name. An empty list allows only the default; timm's and torchvision's need no entry.
+  imageTextModels: []
+  textModels: []
+  classifiers: []
 
 llm:
   url: "" # the only OpenAI-compatible server that runs may use
+  tasks: 8 # tasks that wait on the LLM share a place: a replica takes this many times its concurrency
 
 ingress:
   enabled: false

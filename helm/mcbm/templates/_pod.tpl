@@ -9,10 +9,12 @@
 -}}
 {{- if ne $component "inference" }}
   {{- $_ := set $env "MCBM_IMAGE_TEXT_MODELS" (join "," $values.hub.imageTextModels) }}
+  {{- $_ := set $env "MCBM_TEXT_MODELS" (join "," $values.hub.textModels) }}
   {{- $_ := set $env "MCBM_LLM_URL" $values.llm.url }}
 {{- end }}
 {{- with get $values.stages $component }}
   {{- $_ := set $env "MCBM_CONCURRENCY" (int .concurrency) }}
+  {{- $_ := set $env "MCBM_LLM_TASKS" (int $values.llm.tasks) }}
   {{- $_ := set $env "MCBM_DRAIN_SECONDS" (int $values.drainSeconds) }}
 {{- end }}
 {{- if has $component (list "orchestrator" "run") }}
@@ -58,6 +60,9 @@
 {{- $stage := hasKey $values.stages $component -}}
 {{- $orchestrator := eq $component "orchestrator" -}}
 {{- $run := eq $component "run" -}}
+{{- $torchserve := eq ($own.runtime | default "") "torchserve" -}}
+{{- $image := ternary "orchestrator" (ternary "torchserve" $component $torchserve) $run -}}
+{{- $alive := ternary "/ping" "/healthz" $torchserve -}}
 {{ include "mcbm.podDefaults" (list $root $gpu) }}
 serviceAccountName: {{ $name }}-{{ ternary "orchestrator" "unprivileged" $orchestrator }}
 automountServiceAccountToken: {{ $orchestrator }}
@@ -74,8 +79,8 @@ topologySpreadConstraints:
 {{- end }}
 containers:
   - name: {{ $component }}
-    {{- include "mcbm.image" (list $root (ternary "orchestrator" $component $run) (ternary "cuda" "cpu" $gpu)) | nindent 4 }}
-    command: [mcbm, service, {{ $component }}]
+    {{- include "mcbm.image" (list $root $image (ternary "cuda" "cpu" $gpu)) | nindent 4 }}
+    command: {{ ternary (list "start-torchserve") (list "mcbm" "service" $component) $torchserve | toJson }}
     env: {{- include "mcbm.env" (list $root $component) | nindent 6 }}
     {{- include "mcbm.containerSecurity" . | nindent 4 }}
     resources:
@@ -89,12 +94,12 @@ containers:
     {{- if not $run }}
     ports:
       - {name: http, containerPort: 8000}
-      {{- if not $orchestrator }}
+      {{- if not (or $orchestrator $torchserve) }}
       - {name: grpc, containerPort: 50051}
       {{- end }}
-    startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}
-    readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 5, timeoutSeconds: 5}
-    livenessProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
+    startupProbe: {httpGet: {path: {{ $alive }}, port: http}, periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}
+    readinessProbe: {httpGet: {path: {{ ternary "/ping" "/readyz" $torchserve }}, port: http}, periodSeconds: 5, timeoutSeconds: 5}
+    livenessProbe: {httpGet: {path: {{ $alive }}, port: http}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
     {{- if not $stage }}
     lifecycle:
       preStop: {sleep: {seconds: 5}} # requests keep coming until every node has dropped the endpoint

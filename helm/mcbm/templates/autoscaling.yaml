@@ -6,8 +6,10 @@
 {{- end }}
 {{- end }}
 
-{{- /* Demand is waiting plus running tasks, so a stage wants demand / concurrency replicas. */}}
+{{- /* Demand is waiting plus running tasks, so a stage wants a replica for each $target of them. */}}
 {{- range $stage, $own := .Values.stages }}
+{{- $target := int $own.concurrency }}
+{{- if and $.Values.llm.url (contains $stage (include "mcbm.llmUsers" $)) }}{{ $target = mul $target $.Values.llm.tasks }}{{ end }}
 ---
 {{- if include "mcbm.keda" $ }}
 apiVersion: keda.sh/v1alpha1
@@ -17,8 +19,10 @@ spec:
   scaleTargetRef: {name: {{ $name }}-{{ $stage }}}
   minReplicaCount: {{ $own.minReplicas }}
   maxReplicaCount: {{ $own.maxReplicas }}
+  {{- if not $own.minReplicas }}
   pollingInterval: 5
   cooldownPeriod: {{ $idle }}
+  {{- end }}
   advanced:
     restoreToOriginalReplicaCount: true # an HPA that takes over cannot start from zero
     horizontalPodAutoscalerConfig:
@@ -30,7 +34,7 @@ spec:
       metadata:
         url: http://{{ include "mcbm.host" (list $ "orchestrator") }}:8000/v1/demand
         valueLocation: {{ $stage | replace "-" "_" }}
-        targetValue: {{ quote $own.concurrency }}
+        targetValue: {{ quote $target }}
 {{- else }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
@@ -48,7 +52,7 @@ spec:
           name: mcbm_demand
           selector:
             matchLabels: {service: {{ $stage | replace "-" "_" }}}
-        target: {type: AverageValue, averageValue: {{ quote $own.concurrency }}}
+        target: {type: AverageValue, averageValue: {{ quote $target }}}
 {{- end }}
 {{- end }}
 ---

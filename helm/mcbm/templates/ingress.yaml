@@ -16,7 +16,7 @@ spec:
     - host: {{ quote $host }}
       http:
         paths: # the orchestrator's /metrics and /v1/demand need no key, so they stay inside
-          {{- range $path, $component := dict "/" "inference" "/v1/runs" "orchestrator" }}
+          {{- range $path, $component := dict "/" "inference" "/v1/runs" "orchestrator" "/v1/store" "orchestrator" }}
           - path: {{ $path }}
             pathType: Prefix
             backend:

@@ -38,7 +38,7 @@ spec:
   selector: {{- include "mcbm.selector" $it | nindent 4 }}
   ports:
     - {name: http, port: 8000, targetPort: http}
-    {{- if ne $component "orchestrator" }}
+    {{- if not (or (eq $component "orchestrator") (eq ($own.runtime | default "") "torchserve")) }}
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: kubernetes.io/h2c}
     {{- end }}
 ---

@@ -1,12 +1,14 @@
 """A real Kubernetes control plane on loopback. It has no nodes, so pods are admitted but stay Pending."""
 
 import json
+import os
 import secrets
+import signal
 import socket
 import ssl
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -37,11 +39,15 @@ def eventually(check, seconds=60):
 
 @contextmanager
 def running(command, log, **options):
-    with log.open("a") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
+    with (
+        log.open("a") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options) as process,
+    ):
         try:
             yield process
         finally:
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def self_signed(folder, name):

@@ -32,11 +32,15 @@ spec:
           key = {"Authorization": "Bearer " + os.environ["MCBM_API_KEY"]}
           orchestrator, inference = os.environ["ORCHESTRATOR"], os.environ["INFERENCE"]
           for url, headers, expected in [
-              (orchestrator + "/v1/demand", {}, 200),  # reads the store
+              (orchestrator + "/v1/demand", {}, 200),
               (orchestrator + "/v1/runs", {}, 401),
-              (orchestrator + "/v1/runs", key, 200),
+              (orchestrator + "/v1/runs", key, 200),  # reads the store
+              {{- if eq .Values.inference.runtime "torchserve" }}
+              (inference + "/ping", {}, 200),
+              {{- else }}
               (inference + "/v1/models", {}, 401),
               (inference + "/v1/models", key, 200),
+              {{- end }}
           ]:
               reply = client.get(url, headers=headers)
               print(reply.status_code, url, "with the key" if headers else "without it")
