@@ -69,7 +69,12 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
     verdicts = torch.empty(len(rows), len(concepts), dtype=torch.int8)
     for positions, images in store.load(task.embeddings).blocks(store, rows):
         verdicts[positions] = book.judge(images).verdicts[:, phrases]
-    return Labels(**dict(questions), values=verdicts[places, columns], annotator=book.model)
+    return Labels(
+        **dict(questions),
+        values=verdicts[places, columns],
+        annotator=book.model,
+        standing="lay model" if book.specialist else "model",
+    )
 
 
 STAGES: Stages = {ChooseImages: choose_images, LabelLocally: label_locally}

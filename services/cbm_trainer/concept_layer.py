@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mcbm.artifacts.labels import ABSENT, PRESENT
 
-_TOLERANCE = 1e-3  # of the preconditioned gradient's norm
+_TOLERANCE = 2e-3  # of the preconditioned gradient's norm
 _MAX_ITERATIONS = 400
 
 
@@ -22,38 +23,46 @@ class Linear(NamedTuple):
         return torch.addmm(self.bias, features, self.weight.T)
 
 
-def fit_concepts(features: Tensor, labels: Tensor, weight_decay: float) -> Linear:
-    """Minimise masked binary cross-entropy, with positives weighted by negatives/positives, plus an L2 penalty.
+class LayerSolver:
+    """Fits concepts to the same features, (images, width), as often as cross-validation needs.
 
-    `features` is (images, width), and `labels` (images, concepts) is ternary. All concepts share one whitening of
-    the features, after which accelerated gradient descent needs few steps.
+    The features are turned to their principal axes once, after which accelerated gradient descent needs few steps.
     """
-    present, absent = (labels == PRESENT).float(), (labels == ABSENT).float()
-    importance = 0.5 * (present / present.sum(0).clamp(min=1) + absent / absent.sum(0).clamp(min=1))
-    mean = features.mean(0)
-    centred = features - mean
-    scale = centred.square().mean().sqrt().clamp(min=1e-12)
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / (len(features) * scale**2))
-    curvature = (variances.clamp(min=0) / 4 + weight_decay).float()
-    basis = axes.float() / (scale * curvature.sqrt())
-    inputs = torch.cat([centred @ basis, features.new_full((len(features), 1), 2.0)], dim=1)
-    decay = torch.cat([weight_decay / curvature, curvature.new_zeros(1)])[:, None]
 
-    def gradient(point: Tensor) -> Tensor:
-        return inputs.T @ (inputs @ point).sigmoid_().sub_(present).mul_(importance) + decay * point
+    def __init__(self, features: Tensor) -> None:
+        self._mean = features.mean(0)
+        centred = features - self._mean
+        scale = centred.square().mean().sqrt().clamp(min=1e-12)
+        variances, axes = torch.linalg.eigh((centred.T @ centred).double() / (len(features) * scale**2))
+        self._variances, self._axes = variances.clamp(min=0).float(), axes.float() / scale
+        self._turned = centred @ self._axes
 
-    solution = ahead = features.new_zeros(inputs.shape[1], labels.shape[1])
-    step = 0.9 / _largest_curvature(inputs, importance, decay)
-    run = torch.zeros_like(step)  # steps since each concept's momentum was last restarted
-    for _ in range(_MAX_ITERATIONS):
-        slope = gradient(ahead)
-        if slope.norm(dim=0).max() < _TOLERANCE:
-            break
-        moved = ahead - step * slope
-        run = (run + 1) * ((slope * (moved - solution)).sum(0) < 0)
-        solution, ahead = moved, moved + run / (run + 3) * (moved - solution)
-    weight = (basis @ ahead[:-1]).T
-    return Linear(weight, 2 * ahead[-1] - weight @ mean)
+    def fit(self, labels: Tensor, weight_decay: float) -> Linear:
+        """Minimise masked binary cross-entropy, with positives weighted by negatives/positives, plus an L2 penalty.
+
+        `labels` is (images, concepts), ternary.
+        """
+        present, absent = (labels == PRESENT).float(), (labels == ABSENT).float()
+        importance = 0.5 * (present / present.sum(0).clamp(min=1) + absent / absent.sum(0).clamp(min=1))
+        stretch = (self._variances / 4 + weight_decay).rsqrt()
+        inputs = pad(self._turned * stretch, (0, 1), value=2.0)
+        decay = pad(weight_decay * stretch**2, (0, 1))[:, None]
+        solution = ahead = inputs.new_zeros(inputs.shape[1], labels.shape[1])
+        step = 0.9 / _largest_curvature(inputs, importance, decay)
+        run = torch.zeros_like(step)  # steps since each concept's momentum was last restarted
+        for _ in range(_MAX_ITERATIONS):
+            slope = inputs.T @ (inputs @ ahead).sigmoid_().sub_(present).mul_(importance) + decay * ahead
+            if slope.norm(dim=0).max() < _TOLERANCE:
+                break
+            moved = ahead - step * slope
+            run = (run + 1) * ((slope * (moved - solution)).sum(0) < 0)
+            solution, ahead = moved, moved + run / (run + 3) * (moved - solution)
+        weight = (self._axes @ (stretch[:, None] * ahead[:-1])).T
+        return Linear(weight, 2 * ahead[-1] - weight @ self._mean)
+
+
+def fit_concepts(features: Tensor, labels: Tensor, weight_decay: float) -> Linear:
+    return LayerSolver(features).fit(labels, weight_decay)
 
 
 def _largest_curvature(inputs: Tensor, importance: Tensor, decay: Tensor) -> Tensor:

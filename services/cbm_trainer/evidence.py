@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mcbm.artifacts.labels import ABSENT, PRESENT
+from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
 
 
 def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
@@ -13,3 +13,31 @@ def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
     beaten = (torch.searchsorted(negatives, scores) + torch.searchsorted(negatives, scores, right=True)) / 2
     present = labels == PRESENT
     return (beaten * present).sum(1) / (present.sum(1) * (labels == ABSENT).sum(1))
+
+
+def average_precision(scores: Tensor, labels: Tensor) -> Tensor:
+    """Per concept, like `roc_auc`."""
+    ranked = labels.gather(0, scores.argsort(dim=0, descending=True, stable=True))
+    present = ranked == PRESENT
+    precision = present.cumsum(0) / (ranked != UNLABELLED).cumsum(0).clamp(min=1)
+    return (precision * present).sum(0) / present.sum(0)
+
+
+def within_class_auc(scores: Tensor, labels: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """ROC-AUC over pairs of images from one class, and the number of such pairs, per concept.
+
+    A score that only detects classes cannot order these pairs, whatever its overall AUC.
+    """
+    right, pairs = scores.new_zeros(2, scores.shape[1])
+    for members in classes.argsort(stable=True).split(classes.unique(return_counts=True)[1].tolist()):
+        own = labels[members]
+        count = (own == PRESENT).sum(0) * (own == ABSENT).sum(0)
+        right += count * roc_auc(scores[members], own).nan_to_num()
+        pairs += count
+    return right / pairs, pairs
+
+
+def beats_chance(auc: Tensor, labels: Tensor) -> Tensor:
+    """Whether each AUC is three standard errors above what unrelated labels would give (Mann and Whitney's test)."""
+    present, absent = (labels == PRESENT).sum(0), (labels == ABSENT).sum(0)
+    return auc - 0.5 >= 3 * ((present + absent + 1) / (12 * present * absent)).sqrt()

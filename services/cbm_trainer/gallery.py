@@ -3,23 +3,26 @@
 from itertools import accumulate
 
 import torch
-from torch import Tensor
 
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.model import ConceptLayer, Gallery
+from mcbm.artifacts.model import Gallery, ScoreMap
+from mcbm.ranking import Leaders
 from mcbm.store import Store
 
 _EXAMPLES = 6
 
 
-def choose_gallery(features: Features, scores: Tensor, layer: ConceptLayer, store: Store) -> Gallery:
-    """The training images with the highest `scores`, (images, concepts), among those where a concept is present."""
-    values, places = scores.topk(min(_EXAMPLES, len(scores)), dim=0)
-    present = (values.cpu() > layer.scores(torch.zeros(1, len(layer.concepts)))).T
-    rows, files = features.rows("train")[places.cpu().T[present]].unique(return_inverse=True)
-    jpegs = features.thumbnails.jpegs(store, rows)
+def choose_gallery(features: Features, layer: ScoreMap, store: Store) -> Gallery:
+    """The training images with the highest logits, among those where a concept is present."""
+    rows, leaders = features.rows("train"), Leaders(len(layer.bias), _EXAMPLES)
+    for positions, block in features.matrix.blocks(store, rows):
+        logits = layer.logits(block)
+        leaders.add(logits.masked_fill(logits <= 0, -torch.inf), rows[positions])
+    best = [leaders.of(concept) for concept in range(len(layer.bias))]
+    shown, files = torch.cat(best).unique(return_inverse=True)
+    jpegs = features.thumbnails.jpegs(store, shown)
     return Gallery(
         jpegs=b"".join(jpegs),
         bounds=[0, *accumulate(map(len, jpegs))],
-        images=[part.tolist() for part in files.split(present.sum(1).tolist())],
+        images=[part.tolist() for part in files.split([len(part) for part in best])],
     )

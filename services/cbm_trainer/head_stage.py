@@ -1,51 +1,39 @@
 """Fit the sparse head, and measure the finished model on test images."""
 
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.model import ConceptLayer, Model, Outcome
+from mcbm.artifacts.model import Figures, Model, Outcome, ScoreMap
 from mcbm.context import Context
-from mcbm.services.cbm_trainer.calibration import calibration_error, fit_scale
+from mcbm.sampling import spread
+from mcbm.services.cbm_trainer.calibration import fit_scale
+from mcbm.services.cbm_trainer.concept_layer import Linear
 from mcbm.services.cbm_trainer.familiarity import measure_familiarity
 from mcbm.services.cbm_trainer.gallery import choose_gallery
-from mcbm.services.cbm_trainer.head.ncc import ncc, nec
+from mcbm.services.cbm_trainer.head.blends import blends
+from mcbm.services.cbm_trainer.head.distillation import distilled_heads
 from mcbm.services.cbm_trainer.head.path import Choice, Solver, heads_at
-from mcbm.splits import SPLITS, Split
-from mcbm.tasks import TrainHead
+from mcbm.services.cbm_trainer.layer_stage import statistics
+from mcbm.services.cbm_trainer.measuring import Scored, curve_point, details, scored
+from mcbm.settings import HeadSettings
+from mcbm.splits import SPLITS
+from mcbm.tasks import MeasureBaseline, TrainHead
 
-
-class Scored(NamedTuple):
-    scores: Tensor  # (images, concepts)
-    labels: Tensor  # (images,)
-    black_box: Tensor  # (images,) its predictions
+_BLENDS_PER_CLASS, _FEWEST_BLENDS, _MOST_BLENDS = 160, 6000, 60_000
 
 
 def train_head(task: TrainHead, context: Context) -> Outcome:
     store, settings = context.store, task.settings
     features, layer = store.load(task.features), store.load(task.layer)
-    train, validation, test = (_scored(features, layer, split, context) for split in SPLITS)
-    classes = len(features.classes)
-    weights = 1 / torch.bincount(train.labels)[train.labels] if settings.balanced else None
+    validation, test = (scored(features, layer, split, context) for split in ("validation", "test"))
     targets = sorted({task.ncc, *settings.curve})
-    choices = heads_at(
-        train.scores,
-        train.labels,
-        validation.scores,
-        validation.labels,
-        targets,
-        classes=classes,
-        alpha=settings.alpha,
-        tau=settings.tau,
-        sample_weight=weights,
-        solve=_saga(train, classes, weights, task) if settings.solver == "glm-saga" else None,
-        progress=context.progress,
-    )
-    curve = [_measure(choice, test, settings.tau) for choice in choices]
+    choices = _heads(features, layer, validation, targets, settings, task.seed, context)
+    curve = [curve_point(choice, test, settings.tau) for choice in choices]
     head = choices[targets.index(task.ncc)].head
     scale = fit_scale(validation.scores @ head.weight.T + head.bias, _calibration_targets(features, context))
     backbone = store.load(features.backbone)
@@ -53,8 +41,8 @@ def train_head(task: TrainHead, context: Context) -> Outcome:
         **dict(layer),
         **dict(measure_familiarity(features, store)),
         classes=features.classes,
-        head_weight=scale * head.weight,
-        head_bias=scale * head.bias,
+        head_weight=scale * head.weight.cpu(),
+        head_bias=scale * head.bias.cpu(),
         tau=settings.tau,
         backbone=backbone.spec,
         backbone_blob=backbone.blob,
@@ -63,21 +51,81 @@ def train_head(task: TrainHead, context: Context) -> Outcome:
         black_box_weight=features.head_weight,
         black_box_bias=features.head_bias,
     )
+    metrics = details(features, layer, model.head_weight, model.head_bias, context)
     aucs = [card.auc for card in layer.concepts if card.auc is not None]
-    metrics = {
-        "images": {split: len(features.rows(split)) for split in SPLITS},
-        "classes": classes,
-        "black_box": {"source": features.black_box, **_accuracy(test.black_box, test.labels)},
-        "model": {
-            **curve[targets.index(task.ncc)],
-            "calibration_error": calibration_error(scale * (test.scores @ head.weight.T + head.bias), test.labels),
-            "concepts": len(layer.concepts),
-            "concept_macro_auc": fmean(aucs) if aucs else None,
-        },
-        "curve": curve,
-    }
-    gallery = choose_gallery(features, train.scores, layer, store)
-    return Outcome(model=store.save(model), gallery=store.save(gallery), metrics=metrics)
+    metrics["model"] |= curve[targets.index(task.ncc)]
+    metrics["model"] |= {"concepts": len(layer.concepts), "concept_macro_auc": fmean(aucs) if aucs else None}
+    metrics |= {"curve": curve, "images": {split: len(features.rows(split)) for split in SPLITS}}
+    return Outcome(model=store.save(model), gallery=store.save(choose_gallery(features, layer, store)), metrics=metrics)
+
+
+def measure_baseline(task: MeasureBaseline, context: Context) -> Figures:
+    """The same kind of head at the same NCC, on a layer whose names should be worth nothing."""
+    features, like = context.store.load(task.features), context.store.load(task.layer)
+    layer: ScoreMap = like
+    if task.randomise:
+        weight = torch.randn(like.weight.shape, generator=torch.Generator().manual_seed(task.seed))
+        mean, std, _, _ = statistics(Linear(weight, like.bias), features, context.store)
+        layer = ScoreMap(weight=weight, bias=like.bias, mean=mean, std=std, floor=like.floor)
+    validation, test = (scored(features, layer, split, context) for split in ("validation", "test"))
+    (choice,) = _heads(features, layer, validation, [task.ncc], task.settings, task.seed, context)
+    point = curve_point(choice, test, task.settings.tau)
+    return Figures(values={key: point[key] for key in ("accuracy", "ncc", "nec")} | {"concepts": len(layer.bias)})
+
+
+def _heads(
+    features: Features,
+    layer: ScoreMap,
+    validation: Scored,
+    targets: Sequence[float],
+    settings: HeadSettings,
+    seed: int,
+    context: Context,
+) -> list[Choice]:
+    classes = len(features.classes)
+    if settings.solver == "distilled":
+        count = min(max(_BLENDS_PER_CLASS * classes, _FEWEST_BLENDS), _MOST_BLENDS)
+        rows = features.rows("train")
+        rows = rows[spread(len(rows), _MOST_BLENDS)]
+        made = blends(
+            features.matrix.take(context.store, rows),
+            features.labels[rows],
+            features.black_box_logits,
+            count=count,
+            balanced=settings.balanced,
+            generator=torch.Generator().manual_seed(seed),
+        ).to(context.device)
+        scores, teacher = layer.scores(layer.logits(made)), _teacher(features, made, settings.balanced)
+        del made
+        return distilled_heads(scores, teacher, *validation[:2], targets, tau=settings.tau, progress=context.progress)
+    train = scored(features, layer, "train", context)
+    weights = 1 / torch.bincount(train.labels)[train.labels] if settings.balanced else None
+    return heads_at(
+        *train[:2],
+        *validation[:2],
+        targets,
+        classes=classes,
+        alpha=settings.alpha,
+        tau=settings.tau,
+        sample_weight=weights,
+        solve=_saga(train, classes, weights, settings.alpha, seed) if settings.solver == "glm-saga" else None,
+        progress=context.progress,
+    )
+
+
+def _teacher(features: Features, values: Tensor, balanced: bool) -> Tensor:
+    """The black box's probabilities; for a balanced head, with the classes' frequencies divided out."""
+    logits = features.black_box_logits(values)
+    if balanced:
+        logits -= torch.bincount(features.labels[features.rows("train")]).log().to(logits)
+    return logits.log_softmax(1).clamp_(min=-30).exp_()
+
+
+def _saga(train: Scored, classes: int, weights: Tensor | None, alpha: float, seed: int) -> Solver:
+    from mcbm.services.cbm_trainer.head.saga import saga
+
+    solve = partial(saga, train.scores, train.labels, alpha=alpha, classes=classes, sample_weight=weights, seed=seed)
+    return lambda lam, start: solve(lam, start=start)
 
 
 def _calibration_targets(features: Features, context: Context) -> Tensor:
@@ -93,41 +141,3 @@ def _calibration_targets(features: Features, context: Context) -> Tensor:
     doubt, classes = 1 / (len(rows) + 2), len(features.classes)
     truth = torch.nn.functional.one_hot(features.labels[rows], classes)
     return torch.where(truth > 0, 1 - doubt, doubt / (classes - 1)).to(context.device)
-
-
-def _scored(features: Features, layer: ConceptLayer, split: Split, context: Context) -> Scored:
-    rows = features.rows(split)
-    scores = torch.empty(len(rows), len(layer.concepts), device=context.device)
-    black_box = torch.empty_like(rows)
-    for positions, block in features.matrix.blocks(context.store, rows):
-        scores[positions] = layer.scores(layer.logits(block.to(context.device)))
-        black_box[positions] = features.black_box_logits(block).argmax(1)
-    return Scored(scores, features.labels[rows].to(context.device), black_box.to(context.device))
-
-
-def _saga(train: Scored, classes: int, weights: Tensor | None, task: TrainHead) -> Solver:
-    from mcbm.services.cbm_trainer.head.saga import saga
-
-    solve = partial(saga, train.scores, train.labels, alpha=task.settings.alpha, classes=classes, sample_weight=weights)
-    return lambda lam, start: solve(lam, start=start)
-
-
-def _measure(choice: Choice, test: Scored, tau: float) -> dict[str, Any]:
-    head = choice.head
-    predicted = torch.addmm(head.bias, test.scores, head.weight.T).argmax(1)
-    return {
-        "target_ncc": choice.target,
-        "ncc": ncc(test.scores, head.weight, tau),
-        "nec": nec(head.weight),
-        **_accuracy(predicted, test.labels),
-        "agreement": float((predicted == test.black_box).double().mean()),
-        "concepts_used": int(head.weight.any(0).sum()),
-        "validation": {"ncc": choice.ncc, "accuracy": choice.accuracy},
-        "solver": {"lam": head.lam, "residual": head.residual, "converged": head.converged},
-    }
-
-
-def _accuracy(predicted: Tensor, labels: Tensor) -> dict[str, float]:
-    right, counts = (predicted == labels).double(), torch.bincount(labels)
-    per_class = torch.bincount(labels, right)[counts > 0] / counts[counts > 0]
-    return {"accuracy": float(right.mean()), "balanced_accuracy": float(per_class.mean())}

@@ -10,22 +10,27 @@ from mcbm.artifacts.labels import UNLABELLED, Labels
 
 
 class LabelTable(NamedTuple):
-    rows: Tensor  # (images,) every row that any of the concepts was asked about
+    rows: Tensor  # (images,) rising
     values: Tensor  # (images, concepts), ternary
+    asked: Tensor  # (images, concepts)
     targeted: Tensor  # (images, concepts)
     random: Tensor  # (images, concepts)
 
 
-def label_table(shards: Sequence[Labels], first: int, stop: int) -> LabelTable:
-    """The labels of concepts `first` up to `stop`. Where a pair was answered twice, the later answer stands."""
+def label_table(shards: Sequence[Labels], first: int, stop: int, rows: Tensor | None = None) -> LabelTable:
+    """The labels of concepts `first` up to `stop`. Where a pair was answered twice, the later answer stands.
+
+    The table has every row that was asked about, or else `rows`, which must include those.
+    """
     inside = [(shard.concepts >= first) & (shard.concepts < stop) for shard in shards]
-    rows = torch.cat([shard.rows[mask] for shard, mask in zip(shards, inside, strict=True)]).long().unique()
+    if rows is None:
+        rows = torch.cat([shard.rows[mask] for shard, mask in zip(shards, inside, strict=True)]).long().unique()
     values = torch.full((len(rows), stop - first), UNLABELLED, dtype=torch.int8)
-    targeted, random = (torch.zeros_like(values, dtype=torch.bool) for _ in range(2))
+    asked, targeted, random = (torch.zeros_like(values, dtype=torch.bool) for _ in range(3))
     for shard, mask in zip(shards, inside, strict=True):
-        mask &= shard.values != UNLABELLED
         cells = torch.searchsorted(rows, shard.rows[mask].long()), shard.concepts[mask].long() - first
-        values[cells] = shard.values[mask]
+        values[cells] = torch.where(shard.values[mask] == UNLABELLED, values[cells], shard.values[mask])
+        asked[cells] = True
         targeted[cells] |= shard.targeted[mask]
         random[cells] |= shard.random[mask]
-    return LabelTable(rows, values, targeted, random)
+    return LabelTable(rows, values, asked, targeted, random)

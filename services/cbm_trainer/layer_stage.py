@@ -1,73 +1,128 @@
-"""Train the concept layer from the annotator's labels."""
+"""Train the concept layer from the annotator's labels, and keep the concepts that pass their checks."""
 
-import math
+from collections.abc import Sequence
+from typing import Literal
 
 import torch
+from torch import Tensor
+from torch.nn.functional import normalize
 
-from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
-from mcbm.artifacts.model import ConceptCard, ConceptLayer
+from mcbm.artifacts.concepts import Concept
+from mcbm.artifacts.data import Features
+from mcbm.artifacts.labels import LEAST_LABELS
+from mcbm.artifacts.model import ConceptCard, ConceptLayer, Dropped
 from mcbm.context import Context
 from mcbm.errors import InputError
-from mcbm.services.cbm_trainer.concept_layer import Linear, fit_concepts, presence_thresholds
-from mcbm.services.cbm_trainer.evidence import roc_auc
-from mcbm.services.cbm_trainer.label_table import label_table
-from mcbm.splits import SPLITS
+from mcbm.sampling import spread
+from mcbm.services.cbm_trainer.concept_group import Learnt, learn_group
+from mcbm.services.cbm_trainer.concept_layer import Linear
+from mcbm.store import Store
 from mcbm.tasks import TrainLayer
 
-_GROUP = 256  # concepts trained together: their labelled images must fit in memory
-_LEAST_LABELS = 3  # of each answer, on training images
+_GROUP = 256
+_FLOOR = -0.3  # in standard deviations from the training mean
+_SAME_SIGNAL = 0.97  # the correlation above which two concepts are one under two names
+_SAMPLE = 8192
 
 
 def train_layer(task: TrainLayer, context: Context) -> ConceptLayer:
-    store, device = context.store, context.device
+    store = context.store
     features, concepts = store.load(task.features), store.load(task.concepts).concepts
-    shards = [store.load(ref) for ref in task.labels]
-    parts, sources, aucs = [], [], []
+    labels, audits = ([store.load(ref) for ref in refs] for refs in (task.labels, task.audits))
+    learnt: list[Learnt] = []
     for first in range(0, len(concepts), _GROUP):
         context.progress.update(task.activity, first, len(concepts))
-        table = label_table(shards, first, min(first + _GROUP, len(concepts)))
-        train, test = (features.splits[table.rows] == SPLITS.index(split) for split in ("train", "test"))
-        labels = table.values[train]
-        learnable = ((labels == PRESENT).sum(0) >= _LEAST_LABELS) & ((labels == ABSENT).sum(0) >= _LEAST_LABELS)
-        if not learnable.any():
-            continue
-        inputs, labels = features.matrix.take(store, table.rows[train]).to(device), labels[:, learnable].to(device)
-        layer = fit_concepts(inputs, labels, task.settings.weight_decay)
-        layer = Linear(layer.weight.cpu(), (layer.bias - presence_thresholds(layer(inputs), labels)).cpu())
-        held_out = table.values.masked_fill(~table.targeted, UNLABELLED)[test][:, learnable]
-        aucs += roc_auc(layer(features.matrix.take(store, table.rows[test])), held_out).tolist()
-        parts.append(layer)
-        sources += (first + learnable.nonzero()[:, 0]).tolist()
-    if not parts:
+        group = range(first, min(first + _GROUP, len(concepts)))
+        learnt += learn_group(group, features, labels, audits, task.settings, context)
+    kept, dropped = _sift(learnt, concepts, features, task.settings.drop_failed, store)
+    if not kept:
         raise InputError(
-            f"None of the {len(concepts)} concepts was found on some training images and missing from others. Add "
-            "images, or describe them with --domain or --vocabulary."
+            f"None of the {len(concepts)} concepts passed its checks, so there is no model. For example, "
+            f"{dropped[0].name!r} was dropped: {dropped[0].reason}. Add images, or describe them with --domain or "
+            "--vocabulary."
         )
-    layer = Linear(torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
 
+    layer = _stack(kept)
+    mean, std, prevalence, positive = statistics(layer, features, store)
+    cards = []
+    for item, share in zip(kept, prevalence.tolist(), strict=True):
+        concept, finding = concepts[item.source], item.finding
+        doubts = [finding.failure, *finding.doubts] if finding.failure else finding.doubts
+        cards.append(
+            ConceptCard(
+                name=concept.name,
+                kind=concept.kind,
+                source=item.source,
+                prevalence=share,
+                auc=item.auc,
+                judge=finding.judge,
+                independent=finding.independent,
+                evidence=finding.evidence,
+                weak=bool(doubts),
+                doubts=doubts,
+            )
+        )
+    return ConceptLayer(
+        weight=layer.weight,
+        bias=layer.bias,
+        mean=mean,
+        std=std,
+        floor=_FLOOR if task.settings.rectify else None,
+        when_present=(positive / prevalence.clamp(min=1e-9)).clamp(min=1e-3),
+        when_absent=((mean - positive) / (1 - prevalence).clamp(min=1e-9)).clamp(max=-1e-3),
+        concepts=cards,
+        dropped=dropped,
+        annotators=sorted({shard.annotator for shard in labels}),
+    )
+
+
+def statistics(layer: Linear, features: Features, store: Store) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Of the logits on training images: mean, standard deviation, share above 0, and mean of the positive part."""
     rows = features.rows("train")
-    sums = torch.zeros(4, len(sources), dtype=torch.float64)
+    sums = torch.zeros(4, len(layer.bias), dtype=torch.float64)
     for _, block in features.matrix.blocks(store, rows):
         logits = layer(block).double()
         sums += torch.stack([logits.sum(0), logits.square().sum(0), (logits > 0).sum(0), logits.relu().sum(0)])
     mean, square, prevalence, positive = sums / len(rows)
-    cards = [
-        ConceptCard(
-            name=concepts[source].name,
-            kind=concepts[source].kind,
-            source=source,
-            prevalence=share,
-            auc=None if math.isnan(auc) else auc,
-        )
-        for source, share, auc in zip(sources, prevalence.tolist(), aucs, strict=True)
-    ]
-    return ConceptLayer(
-        weight=layer.weight,
-        bias=layer.bias,
-        mean=mean.float(),
-        std=(square - mean**2).clamp(min=1e-12).sqrt().float(),
-        when_present=(positive / prevalence.clamp(min=1e-9)).clamp(min=1e-3).float(),
-        when_absent=((mean - positive) / (1 - prevalence).clamp(min=1e-9)).clamp(max=-1e-3).float(),
-        concepts=cards,
-        annotators=sorted({shard.annotator for shard in shards}),
-    )
+    return mean.float(), (square - mean**2).clamp(min=1e-12).sqrt().float(), prevalence.float(), positive.float()
+
+
+def _sift(
+    learnt: Sequence[Learnt], concepts: Sequence[Concept], features: Features, drop_failed: bool, store: Store
+) -> tuple[list[Learnt], list[Dropped]]:
+    dropped, passed = [], []
+
+    def drop(source: int, cause: Literal["banned", "too few labels", "failed", "duplicate"], reason: str) -> None:
+        dropped.append(Dropped(name=concepts[source].name, source=source, cause=cause, reason=reason))
+
+    by_source = {item.source: item for item in learnt}
+    for source, concept in enumerate(concepts):
+        if concept.banned:
+            drop(source, "banned", "a reviewer removed it")
+        elif (item := by_source.get(source)) is None:
+            drop(source, "too few labels", f"it is present, or absent, on fewer than {LEAST_LABELS} training images")
+        elif drop_failed and item.finding.failure:
+            drop(source, "failed", item.finding.failure)
+        else:
+            passed.append(item)
+    if not (drop_failed and passed):
+        return passed, dropped
+
+    passed.sort(key=lambda item: (item.finding.standing != "person", -item.finding.strength))
+    rows = features.rows("train")
+    logits = _stack(passed)(features.matrix.take(store, rows[spread(len(rows), _SAMPLE)]))
+    profiles = normalize(logits - logits.mean(0), dim=0)
+    alike = profiles.T @ profiles > _SAME_SIGNAL
+    kept: list[int] = []
+    for index, item in enumerate(passed):
+        twins = alike[index, kept].nonzero()[:, 0].tolist()
+        if twins and item.finding.standing != "person":
+            twin = concepts[passed[kept[twins[0]]].source]
+            drop(item.source, "duplicate", f"the model cannot tell it from {twin.name!r}, which has better evidence")
+        else:
+            kept.append(index)
+    return sorted((passed[index] for index in kept), key=lambda item: item.source), dropped
+
+
+def _stack(learnt: Sequence[Learnt]) -> Linear:
+    return Linear(torch.stack([item.weight for item in learnt]), torch.stack([item.bias for item in learnt]))

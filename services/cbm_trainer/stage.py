@@ -1,8 +1,8 @@
 """From labels to a finished model."""
 
 from mcbm.context import Stages
-from mcbm.services.cbm_trainer.head_stage import train_head
+from mcbm.services.cbm_trainer.head_stage import measure_baseline, train_head
 from mcbm.services.cbm_trainer.layer_stage import train_layer
-from mcbm.tasks import TrainHead, TrainLayer
+from mcbm.tasks import MeasureBaseline, TrainHead, TrainLayer
 
-STAGES: Stages = {TrainLayer: train_layer, TrainHead: train_head}
+STAGES: Stages = {TrainLayer: train_layer, TrainHead: train_head, MeasureBaseline: measure_baseline}

@@ -12,7 +12,7 @@ from mcbm.errors import InputError
 from mcbm.image_text import image_text
 from mcbm.sampling import spread
 from mcbm.services.concept_namer.examples import choose_examples, highlighted
-from mcbm.services.concept_namer.matching import best_matches, contrast, distinct_matches
+from mcbm.services.concept_namer.matching import best_matches, contrast, distinct_matches, is_clear
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
 from mcbm.store import Ref, Store
@@ -43,9 +43,8 @@ def name_locally(task: NameLocally, context: Context) -> Concepts:
         context.progress.update(task.activity, unit + 1, len(examples))
 
     if settings.distinct:
-        matches = distinct_matches(
-            contrasts, book.judge(_training_sample(features, task.embeddings, store)).probabilities
-        )
+        profiles, verdicts = book.judge(_training_sample(features, task.embeddings, store))
+        matches = distinct_matches(contrasts * is_clear(verdicts), profiles)
     else:
         matches = best_matches(contrasts)
     if not matches:

@@ -13,6 +13,7 @@ def publish(ref: Ref[Run], store: Store, folder: RunFolder) -> dict[str, Any]:
     outcome, concepts = store.load(run.outcome), store.load(run.concepts)
     model = store.load(outcome.model)
     metrics = outcome.metrics | {
+        "baselines": {name: store.load(figures).values for name, figures in run.baselines.items()},
         "backbone": model.backbone.name,
         "sae": store.load(concepts.dictionary).health.model_dump(),
         "names": {

@@ -36,7 +36,7 @@ class SaeSettings(Section):
 class NamerSettings(Section):
     examples: PositiveInt = Field(10, le=100, description="Strong images per unit, and as many inactive ones")
     saliency: bool = Field(False, description="The local namer also looks at examples dimmed outside their saliency")
-    distinct: bool = Field(True, description="A unit whose best name is taken may have a nearly as good one")
+    distinct: bool = Field(True, description="A unit whose best name is taken may have another that fits")
     merge_cosine: Share = Field(0.98, description="Names with embeddings more alike than this become one concept")
 
 
@@ -47,6 +47,9 @@ class AnnotatorSettings(Section):
 
 class LayerSettings(Section):
     weight_decay: PositiveFloat = Field(0.03, description="L2 penalty, for features scaled to unit variance")
+    tune: bool = Field(True, description="Give each concept a stronger penalty where cross-validation allows")
+    drop_failed: bool = Field(True, description="Drop concepts whose evidence fails; otherwise they are marked weak")
+    rectify: bool = Field(True, description="Score 0 wherever a concept is well below its average")
 
 
 class HeadSettings(Section):
@@ -54,7 +57,7 @@ class HeadSettings(Section):
     tau: Share = Field(0.95, description="Share of the contributions that NCC covers")
     alpha: Share = Field(0.99, description="Share of L1 in the elastic net")
     balanced: bool = Field(False, description="Weight every class equally, however many images it has")
-    solver: Literal["mcbm", "glm-saga"] = Field("mcbm", description="glm-saga needs the extra of that name")
+    solver: Literal["distilled", "elastic-net", "glm-saga"] = Field("distilled", description="How the head is fitted")
 
 
 class RunSettings(Section):
@@ -66,6 +69,9 @@ class RunSettings(Section):
     domain: str | None = Field(None, min_length=1, max_length=200, description="What the images show")
     precision: Precision | Literal["auto"] = Field("auto", description="auto takes bfloat16 where the hardware has it")
     image_text_model: str = Field("google/siglip2-base-patch16-224", description="The local namer and annotator")
+    judge: str | None = Field(None, description="A second SigLIP model, to check the names independently")
+    baselines: bool = Field(True, description="Also fit a random layer and random names, for comparison")
+    random_names: bool = Field(False, description="Fit the random-names baseline even where an LLM labels")
     sae: SaeSettings = SaeSettings()
     namer: NamerSettings = NamerSettings()
     annotator: AnnotatorSettings = AnnotatorSettings()
@@ -96,6 +102,8 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
         "sae": {"tolerance": 0.01},
         "namer": {"saliency": True, "distinct": False},
         "annotator": {"random_labels": 0},
+        "layer": {"tune": False, "drop_failed": False, "rectify": False},
+        "head": {"solver": "elastic-net"},
         "llm": {"unit_coverage": 1, "in_rounds": False, "grid": {"concepts": 1, "reference": True, "repeats": 0.02}},
     },
 }

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from mcbm.artifacts.concepts import Concepts, Dictionary
 from mcbm.artifacts.data import BackboneWeights, Dataset, Extracted, Features
 from mcbm.artifacts.labels import Labels, Questionnaire, Questions
-from mcbm.artifacts.model import ConceptLayer, Outcome
+from mcbm.artifacts.model import ConceptLayer, Figures, Outcome
 from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails
 from mcbm.settings import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, Precision, SaeSettings
@@ -86,6 +86,7 @@ class ChoosePhrases(Task[Phrasebook]):
 
 class NameLocally(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
+    version = 2
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     dictionary: Ref[Dictionary]
@@ -121,7 +122,8 @@ class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
     features: Ref[Features]
     concepts: Ref[Concepts]
-    labels: list[Ref[Labels]]
+    labels: list[Ref[Labels]]  # to learn from
+    audits: list[Ref[Labels]]  # answers about the names as they now stand, to be judged by
     settings: LayerSettings
 
 
@@ -131,5 +133,15 @@ class TrainHead(Task[Outcome]):
     layer: Ref[ConceptLayer]
     ncc: float
     precision: Precision
+    settings: HeadSettings
+    seed: int
+
+
+class MeasureBaseline(Task[Figures]):
+    service, activity = "cbm_trainer", "Fitting the baselines"
+    features: Ref[Features]
+    layer: Ref[ConceptLayer]
+    randomise: bool  # put random directions in place of the layer's own
+    ncc: float
     settings: HeadSettings
     seed: int

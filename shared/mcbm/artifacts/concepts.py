@@ -40,6 +40,8 @@ class Concept(BaseModel, frozen=True):
     units: list[int]
     kind: str = ""  # colour, shape, setting and so on, where the namer knows
     phrase: int | None = None  # its place in the phrasebook
+    banned: bool = False  # by a reviewer. It stays in the list, because labels refer to concepts by position
+    renamed: bool = False  # by a reviewer, after it was labelled
 
 
 class Concepts(Artifact):

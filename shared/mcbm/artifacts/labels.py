@@ -1,10 +1,21 @@
 """Which images are asked about which concepts, and the answers."""
 
+from typing import Literal
+
 from torch import Tensor
 
 from mcbm.store import Artifact, Ref
 
 PRESENT, ABSENT, UNLABELLED = 1, 0, -1
+LEAST_LABELS = 3  # of each answer
+
+Standing = Literal["person", "model", "lay model"]
+"""Who labelled: `lay model` is a general image-text model on images that take a specialist to judge."""
+
+
+def has_both_answers(labels: Tensor) -> Tensor:
+    """(concepts,) from ternary (images, concepts): whether there is anything to learn from, or to judge by."""
+    return ((labels == PRESENT).sum(0) >= LEAST_LABELS) & ((labels == ABSENT).sum(0) >= LEAST_LABELS)
 
 
 class Questions(Artifact):
@@ -22,4 +33,5 @@ class Questionnaire(Artifact):
 
 class Labels(Questions):
     values: Tensor  # (pairs,) PRESENT, ABSENT or UNLABELLED
-    annotator: str  # the model that gave them
+    annotator: str  # the model that gave them, or the file that they came from
+    standing: Standing = "model"

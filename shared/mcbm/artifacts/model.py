@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from mcbm.artifacts.familiarity import Familiarity
@@ -19,6 +19,7 @@ class ScoreMap(Artifact):
     bias: Tensor  # (concepts,)
     mean: Tensor  # (concepts,) of the logits, on training images
     std: Tensor
+    floor: float | None = None  # for rectified scores, the z-value at and under which the score is 0
 
     def logits(self, features: Tensor) -> Tensor:
         """(images, width) to (images, concepts), in the features' type."""
@@ -26,7 +27,18 @@ class ScoreMap(Artifact):
 
     def scores(self, logits: Tensor) -> Tensor:
         """(images, concepts): what the head multiplies by its weights."""
-        return (logits - self.mean.to(logits)) / self.std.to(logits)
+        normalised = (logits - self.mean.to(logits)) / self.std.to(logits)
+        return normalised if self.floor is None else (normalised - self.floor).relu_()
+
+
+class Evidence(BaseModel, frozen=True):
+    """How well a concept's score agrees with its judge on a random sample of test images. None where unmeasurable."""
+
+    present: int
+    absent: int
+    auc: float | None
+    average_precision: float | None
+    within_class_auc: float | None  # near 0.5 for a class detector under another name
 
 
 class ConceptCard(BaseModel, frozen=True):
@@ -36,14 +48,26 @@ class ConceptCard(BaseModel, frozen=True):
     kind: str
     source: int  # index into `Concepts.concepts`
     prevalence: float  # the share of training images on which the model finds it
-    auc: float | None  # ROC-AUC against the annotator's labels on test images; None where one answer never came
-    weak: bool = False  # the evidence that it means what its name says is weak
+    auc: float | None  # against its annotator, on test images drawn as in the paper
+    judge: str = ""  # whose labels the evidence rests on
+    independent: bool = False  # whether that is a person, or another model than the one that it learnt from
+    evidence: Evidence | None = None
+    weak: bool = False
+    doubts: list[str] = []  # why it is weak
+
+
+class Dropped(BaseModel, frozen=True):
+    name: str
+    source: int
+    cause: Literal["banned", "too few labels", "failed", "duplicate"]
+    reason: str
 
 
 class ConceptLayer(ScoreMap):
     when_present: Tensor  # (concepts,) the mean logit where it is present, which an intervention sets
     when_absent: Tensor
     concepts: list[ConceptCard]
+    dropped: list[Dropped] = Field(default_factory=list)
     annotators: list[str]
 
 
@@ -71,6 +95,10 @@ class Gallery(Artifact):
 
     def of(self, concept: int) -> list[bytes]:
         return [self.jpegs[self.bounds[index] : self.bounds[index + 1]] for index in self.images[concept]]
+
+
+class Figures(Artifact):
+    values: dict[str, Any]
 
 
 class Outcome(Artifact):

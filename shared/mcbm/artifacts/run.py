@@ -5,7 +5,7 @@ from typing import Any
 from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.data import Dataset, Features
 from mcbm.artifacts.labels import Labels
-from mcbm.artifacts.model import ConceptLayer, Outcome
+from mcbm.artifacts.model import ConceptLayer, Figures, Outcome
 from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.store import Artifact, Ref
 
@@ -25,3 +25,4 @@ class Labelled(Artifact):
 class Run(Labelled):
     layer: Ref[ConceptLayer]
     outcome: Ref[Outcome]
+    baselines: dict[str, Ref[Figures]]

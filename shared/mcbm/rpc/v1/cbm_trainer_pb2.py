@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from mcbm.rpc.v1 import task_pb2 as mcbm_dot_rpc_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmcbm/rpc/v1/cbm_trainer.proto\x12\x0bmcbm.rpc.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16mcbm/rpc/v1/task.proto\"\xc0\x01\n\x11TrainLayerRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06labels\x18\x03 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\"\xc0\x01\n\x10TrainHeadRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\'\n\x05layer\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x0b\n\x03ncc\x18\x03 \x01(\x01\x12\x11\n\tprecision\x18\x04 \x01(\t\x12)\n\x08settings\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x06 \x01(\x05\"\xf5\x01\n\x10PlanRoundRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06labels\x18\x02 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08previous\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x05layer\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x06 \x01(\x05\x32\xea\x01\n\x11\x43\x62mTrainerService\x12G\n\nTrainLayer\x12\x1e.mcbm.rpc.v1.TrainLayerRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x45\n\tTrainHead\x12\x1d.mcbm.rpc.v1.TrainHeadRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x45\n\tPlanRound\x12\x1d.mcbm.rpc.v1.PlanRoundRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmcbm/rpc/v1/cbm_trainer.proto\x12\x0bmcbm.rpc.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16mcbm/rpc/v1/task.proto\"\xea\x01\n\x11TrainLayerRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06labels\x18\x03 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12(\n\x06\x61udits\x18\x05 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"\xc0\x01\n\x10TrainHeadRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\'\n\x05layer\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x0b\n\x03ncc\x18\x03 \x01(\x01\x12\x11\n\tprecision\x18\x04 \x01(\t\x12)\n\x08settings\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x06 \x01(\x05\"\xc6\x01\n\x16MeasureBaselineRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\'\n\x05layer\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x11\n\trandomise\x18\x03 \x01(\x08\x12\x0b\n\x03ncc\x18\x04 \x01(\x01\x12)\n\x08settings\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x06 \x01(\x05\"\xf5\x01\n\x10PlanRoundRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06labels\x18\x02 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08previous\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12&\n\x05layer\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x06 \x01(\x05\x32\xbd\x02\n\x11\x43\x62mTrainerService\x12G\n\nTrainLayer\x12\x1e.mcbm.rpc.v1.TrainLayerRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x45\n\tTrainHead\x12\x1d.mcbm.rpc.v1.TrainHeadRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12Q\n\x0fMeasureBaseline\x12#.mcbm.rpc.v1.MeasureBaselineRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x45\n\tPlanRound\x12\x1d.mcbm.rpc.v1.PlanRoundRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mcbm.rpc.v1.cbm_trainer_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRAINLAYERREQUEST']._serialized_start=101
-  _globals['_TRAINLAYERREQUEST']._serialized_end=293
-  _globals['_TRAINHEADREQUEST']._serialized_start=296
-  _globals['_TRAINHEADREQUEST']._serialized_end=488
-  _globals['_PLANROUNDREQUEST']._serialized_start=491
-  _globals['_PLANROUNDREQUEST']._serialized_end=736
-  _globals['_CBMTRAINERSERVICE']._serialized_start=739
-  _globals['_CBMTRAINERSERVICE']._serialized_end=973
+  _globals['_TRAINLAYERREQUEST']._serialized_end=335
+  _globals['_TRAINHEADREQUEST']._serialized_start=338
+  _globals['_TRAINHEADREQUEST']._serialized_end=530
+  _globals['_MEASUREBASELINEREQUEST']._serialized_start=533
+  _globals['_MEASUREBASELINEREQUEST']._serialized_end=731
+  _globals['_PLANROUNDREQUEST']._serialized_start=734
+  _globals['_PLANROUNDREQUEST']._serialized_end=979
+  _globals['_CBMTRAINERSERVICE']._serialized_start=982
+  _globals['_CBMTRAINERSERVICE']._serialized_end=1299
 # @@protoc_insertion_point(module_scope)

@@ -45,6 +45,11 @@ class CbmTrainerServiceStub:
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.TrainHeadRequest.SerializeToString,
                 response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
                 _registered_method=True)
+        self.MeasureBaseline = channel.unary_stream(
+                '/mcbm.rpc.v1.CbmTrainerService/MeasureBaseline',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.MeasureBaselineRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
         self.PlanRound = channel.unary_stream(
                 '/mcbm.rpc.v1.CbmTrainerService/PlanRound',
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.PlanRoundRequest.SerializeToString,
@@ -69,6 +74,13 @@ class CbmTrainerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MeasureBaseline(self, request, context):
+        """Fits a head on a layer that should explain nothing, for comparison.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def PlanRound(self, request, context):
         """Chooses the next round of images to label, where the concept layer is unsure.
         """
@@ -87,6 +99,11 @@ def add_CbmTrainerServiceServicer_to_server(servicer, server):
             'TrainHead': grpc.unary_stream_rpc_method_handler(
                     servicer.TrainHead,
                     request_deserializer=mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.TrainHeadRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'MeasureBaseline': grpc.unary_stream_rpc_method_handler(
+                    servicer.MeasureBaseline,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.MeasureBaselineRequest.FromString,
                     response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
             ),
             'PlanRound': grpc.unary_stream_rpc_method_handler(
@@ -148,6 +165,33 @@ class CbmTrainerService:
             target,
             '/mcbm.rpc.v1.CbmTrainerService/TrainHead',
             mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.TrainHeadRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MeasureBaseline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.CbmTrainerService/MeasureBaseline',
+            mcbm_dot_rpc_dot_v1_dot_cbm__trainer__pb2.MeasureBaselineRequest.SerializeToString,
             mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
             options,
             channel_credentials,

@@ -1,0 +1,44 @@
+"""Fit concepts so that every training image also gets a logit from a layer that never saw its label."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mcbm.artifacts.labels import UNLABELLED
+from mcbm.services.cbm_trainer.concept_layer import LayerSolver, Linear, presence_thresholds
+from mcbm.services.cbm_trainer.evidence import roc_auc
+
+_FOLDS = 3
+_AS_GOOD = 0.01  # of AUC
+
+
+class Validated(NamedTuple):
+    layer: Linear  # above 0 where a concept is present
+    unseen: Tensor  # (images, concepts) out-of-fold logits
+
+
+def fit_validated(features: Tensor, labels: Tensor, weight_decays: Sequence[float]) -> Validated:
+    """Each concept gets the strongest of the rising `weight_decays` that is as good as its best, out of fold.
+
+    A smoother concept varies less between training images and new ones, which lets a sparse head rely on it.
+    """
+    solver = LayerSolver(features)
+    folds = (torch.arange(len(features), device=features.device) % _FOLDS)[:, None]
+    trials = []
+    for decay in weight_decays:
+        unseen = features.new_empty(labels.shape)
+        for fold in range(_FOLDS):
+            layer = solver.fit(labels.masked_fill(folds == fold, UNLABELLED), decay)
+            unseen[fold::_FOLDS] = layer(features[fold::_FOLDS])
+        trials.append(unseen)
+    aucs = torch.stack([roc_auc(unseen, labels) for unseen in trials])
+    chosen = ((aucs >= aucs.amax(0) - _AS_GOOD) * torch.arange(len(aucs), device=aucs.device)[:, None]).amax(0)
+
+    weight, bias = features.new_empty(labels.shape[1], features.shape[1]), features.new_empty(labels.shape[1])
+    for index in chosen.unique().tolist():
+        members = chosen == index
+        weight[members], bias[members] = solver.fit(labels[:, members], weight_decays[index])
+        unseen[:, members] = trials[index][:, members]
+    return Validated(Linear(weight, bias - presence_thresholds(Linear(weight, bias)(features), labels)), unseen)

@@ -1,0 +1,90 @@
+"""Ask a local image-text model about concepts by their names alone, on a random sample of images."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from mcbm.artifacts.concepts import Concepts
+from mcbm.artifacts.labels import Labels, Questions
+from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.artifacts.run import Labelled
+from mcbm.artifacts.shards import ShardedMatrix
+from mcbm.sampling import spread
+from mcbm.services.orchestrator.runner import Runner
+from mcbm.settings import RunSettings
+from mcbm.splits import SPLITS
+from mcbm.store import Ref
+from mcbm.tasks import ChoosePhrases, Embed, FindSiblings, ImageTextModel, LabelLocally
+
+_IMAGES_PER_SPLIT = 3000
+_CONCEPTS_PER_SHARD = 256
+
+
+class Judge(NamedTuple):
+    model: ImageTextModel
+    embeddings: Ref[ShardedMatrix]
+    phrasebook: Ref[Phrasebook]
+
+
+def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref[Labels]]:
+    """Fresh answers about the names as they stand, so that a name which has come apart from its labels fails.
+
+    The local model is asked again about concepts that it labelled, and about any that was renamed. A second model,
+    if the user named one, is asked about all.
+    """
+    store = runner.store
+    concepts = store.load(labelled.concepts).concepts
+    live = [index for index, concept in enumerate(concepts) if not concept.banned]
+    local = labelled_locally(labelled, runner)
+    own = [index for index in live if concepts[index].renamed or index in local]
+    audits = ask(local_judge(labelled, settings, runner), labelled, labelled.concepts, own, runner) if own else []
+    if settings.judge:
+        second = local_judge(labelled, settings.model_copy(update={"image_text_model": settings.judge}), runner)
+        audits += ask(second, labelled, labelled.concepts, live, runner)
+    return audits
+
+
+def labelled_locally(labelled: Labelled, runner: Runner) -> set[int]:
+    """The concepts whose labels came from the local model."""
+    book = runner.store.load(labelled.concepts).phrasebook
+    if book is None:
+        return set()
+    local, shards = runner.store.load(book).model, map(runner.store.load, labelled.labels)
+    return {index for shard in shards if shard.annotator == local for index in shard.concepts.unique().tolist()}
+
+
+def local_judge(labelled: Labelled, settings: RunSettings, runner: Runner) -> Judge:
+    """Whatever the run has already embedded with this model comes from the store."""
+    store, model = runner.store, runner.image_text_model(settings)
+    thumbnails = store.load(labelled.features).thumbnails
+    shards = runner.map([Embed(thumbnails=shard, model=model) for shard in thumbnails.shards])
+    embeddings = store.save(ShardedMatrix(shards=shards, sizes=thumbnails.sizes))
+    phrasebook = runner.run(
+        ChoosePhrases(
+            features=labelled.features,
+            embeddings=embeddings,
+            domain=settings.domain,
+            vocabulary=store.load(labelled.dataset).vocabulary,
+            model=model,
+        )
+    )
+    return Judge(model, embeddings, phrasebook)
+
+
+def ask(
+    judge: Judge, labelled: Labelled, concepts: Ref[Concepts], which: Sequence[int], runner: Runner
+) -> list[Ref[Labels]]:
+    features = runner.store.load(labelled.features)
+    rows = torch.cat([part[spread(len(part), _IMAGES_PER_SPLIT)] for part in map(features.rows, SPLITS)]).int()
+    by_name = runner.run(FindSiblings(concepts=concepts, phrasebook=judge.phrasebook, model=judge.model))
+    tasks = []
+    for shard in torch.tensor(which, dtype=torch.int32).split(_CONCEPTS_PER_SHARD):
+        always = torch.ones(len(shard) * len(rows), dtype=torch.bool)
+        questions = Questions(
+            concepts=shard.repeat_interleave(len(rows)), rows=rows.repeat(len(shard)), targeted=~always, random=always
+        )
+        tasks.append(
+            LabelLocally(questions=runner.store.save(questions), concepts=by_name, embeddings=judge.embeddings)
+        )
+    return runner.map(tasks)
