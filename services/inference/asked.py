@@ -1,7 +1,9 @@
 """Options that arrive as text: in a query, or in a form."""
 
+import functools
 from collections.abc import Mapping
-from typing import Any, Self, cast
+from typing import cast
+from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -18,18 +20,29 @@ class Asked(BaseModel, extra="forbid"):
     versus: str | None = Field(None, description="Explain why the prediction is not this class")
     why: str | None = Field(None, description="The class to compare with `versus`, if not the prediction")
 
-    def options(self) -> Options:
-        return cast(Options, vars(self))
 
-    @classmethod
-    def from_form(cls, fields: Mapping[str, Any]) -> Self:
-        """TorchServe keeps one value for each field, so `set` holds one intervention a line."""
-        texts: dict[str, Any] = {
-            name: value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
-            for name, value in fields.items()
-        }
-        try:
-            return cls.model_validate(texts | {"set": texts.get("set", "").splitlines()})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+@functools.lru_cache(maxsize=64)  # A client sends the same query with every image.
+def from_query(query: bytes) -> Options:
+    return _options(parse_qsl(query.decode(errors="replace"), keep_blank_values=True))
+
+
+def from_form(fields: Mapping[str, object]) -> Options:
+    """TorchServe keeps one value for each field, so `set` holds one intervention a line."""
+    texts = {
+        name: value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
+        for name, value in fields.items()
+    }
+    interventions = [("set", line) for line in texts.pop("set", "").splitlines() if line.strip()]
+    return _options([*texts.items(), *interventions])
+
+
+def _options(pairs: list[tuple[str, str]]) -> Options:
+    try:
+        asked = Asked.model_validate({**dict(pairs), "set": [value for name, value in pairs if name == "set"]})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])[:80]
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"There is no option {name!r}. Use {', '.join(Asked.model_fields)}.") from None
+        raise InputError(f"{name}: {problem['msg']}.") from None
+    return cast(Options, vars(asked))

@@ -1,42 +1,38 @@
-"""Split logits into their concepts' contributions, many at once."""
+"""Split a logit into its concepts' contributions.
 
+A class uses few concepts, and for so few numbers plain Python is several times faster than tensor operations.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-import torch
-
-from mcbm.coverage import covering_count
+Weights = dict[int, float]  # one class's non-zero weights, by concept
 
 
 class Split(NamedTuple):
-    """One weighted sum of scores. The lists hold the concepts that cover tau, largest contribution first."""
-
-    concepts: list[int]
-    scores: list[float]
-    weights: list[float]
-    covered: list[float]  # the running sum of the contributions' sizes
+    concepts: list[int]  # those that cover tau, largest contribution first
+    covered: list[float]  # the running sum of their contributions' sizes
     size: float  # the sum of all contributions' sizes
     remainder: float  # the sum of the contributions that are not listed
     total: float  # the sum of all contributions
 
 
-def split(scores: np.ndarray, weights: np.ndarray, tau: float) -> list[Split]:
-    """`scores` and `weights` are (rows, concepts). Each row is one image's logit for one class."""
-    contributions = scores * weights
-    rows = np.arange(len(scores))[:, None]
-    order = np.argsort(-np.abs(contributions), axis=1, kind="stable")
-    ranked = contributions[rows, order]
-    sizes = np.abs(ranked)
-    counts = covering_count(torch.from_numpy(sizes), tau).tolist()
-    covered = sizes.cumsum(1)
-    # Summed from the small end, so that the remainder is exactly 0 when nothing is left.
-    rest = ranked[:, ::-1].cumsum(1)[:, ::-1]
-    longest = max(counts)
-    listed = order[:, :longest]
-    columns = (listed, scores[rows, listed], weights[rows, listed], covered[:, :longest], rest[:, : longest + 1])
-    return [
-        Split(ids[:count], score[:count], weight[:count], running[:count], size, [*tail, 0.0][count], tail[0])
-        for count, size, ids, score, weight, running, tail in zip(
-            counts, covered[:, -1].tolist(), *(column.tolist() for column in columns), strict=True
-        )
-    ]
+def split(scores: Sequence[float], weights: Weights, tau: float) -> Split:
+    """It lists as many concepts as `covering_count` counts, and a test holds it to that."""
+    ranked = sorted(
+        (-abs(contribution), concept, contribution)
+        for concept, weight in weights.items()
+        if (contribution := scores[concept] * weight)
+    )
+    if not ranked:
+        return Split([], [], 0.0, 0.0, 0.0)
+    _, concepts, contributions = zip(*ranked, strict=True)
+    covered = list(accumulate(map(abs, contributions)))
+    count = len(covered) if tau >= 1 else bisect_left(covered, tau * covered[-1]) + 1
+    return Split(list(concepts[:count]), covered[:count], covered[-1], sum(contributions[count:]), sum(contributions))
+
+
+def difference(ours: Weights, theirs: Weights) -> Weights:
+    return {concept: ours.get(concept, 0) - theirs.get(concept, 0) for concept in ours | theirs}

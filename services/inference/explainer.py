@@ -1,15 +1,15 @@
 """From a batch of features to explanations."""
 
 from collections.abc import Sequence
+from heapq import nlargest
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from mcbm.artifacts.model import Model
 from mcbm.backbone.runtime import Activations
-from mcbm.services.inference.breakdown import Split, split
+from mcbm.services.inference.breakdown import Weights, difference, split
 from mcbm.services.inference.explanation import Explanation
 from mcbm.services.inference.heat_maps import heat
 from mcbm.services.inference.question import Question
@@ -20,12 +20,14 @@ Fields = dict[str, Any]
 _DOUBLED = ("weight", "bias", "mean", "std", "head_weight", "head_bias", "black_box_weight", "black_box_bias")
 
 
-class _States(NamedTuple):
-    """Each is (images, concepts)."""
+class _Reading(NamedTuple):
+    """One image's numbers."""
 
-    scores: np.ndarray
-    found: np.ndarray  # present, as the model sees it
-    present: np.ndarray  # present, after interventions
+    logits: list[float]  # by concept, as the model sees them
+    scores: list[float]  # by concept, after interventions
+    probabilities: list[float]  # by class, after interventions
+    black_box: list[float]  # by class
+    novelty: float
 
 
 class Explainer:
@@ -35,72 +37,87 @@ class Explainer:
         self._name, self._version, self._classes = name, version, model.classes
         self._names = [card.name for card in model.concepts]
         self._weak = [card.weak for card in model.concepts]
-        self._head: np.ndarray = self._model.head_weight.numpy()
+        self._head = [{index: value for index, value in enumerate(row) if value} for row in model.head_weight.tolist()]
         self._bias: list[float] = model.head_bias.tolist()
 
-    @torch.inference_mode()
     def explain(self, inputs: Sequence[Input], activations: Activations, question: Question) -> list[Explanation]:
-        model, features, top_k = self._model, activations.features.double(), question.top_k
+        model, features = self._model, activations.features.double()
         logits = model.logits(features)
-        found = logits.numpy() > 0
         scores = model.scores(self._intervened(logits, question) if question.interventions else logits)
-        states = _States(scores.numpy(), found, _with_interventions(found, question))
-        probabilities = _softmax(scores, model.head_weight, model.head_bias)
-        ranking = np.argsort(-probabilities, axis=1, kind="stable")
-        best = ranking[:, :top_k]
-        splits = split(states.scores.repeat(top_k, 0), self._head[best.ravel()], question.tau)
-        black_box = _softmax(features, model.black_box_weight, model.black_box_bias)
-        columns = (best.tolist(), black_box.argmax(1).tolist(), model.novelty(activations.features).tolist())
-        answers: list[Fields] = [
-            {
-                "image": image.name,
-                "model": self._name,
-                "model_version": self._version,
-                "tau": question.tau,
-                "predictions": [
-                    {
-                        "label": self._classes[label],
-                        "probability": probabilities.item(row, label),
-                        "logit": self._bias[label] + part.total,
-                        **self._breakdown(part, self._bias[label], states, row),
-                    }
-                    for label, part in zip(labels, splits[row * top_k : (row + 1) * top_k], strict=True)
-                ],
-                "black_box": {
-                    "label": self._classes[theirs],
-                    "probability": black_box.item(row, theirs),
-                    "agrees": theirs == labels[0],
-                },
-                "novelty": novelty,
-                "unfamiliar": novelty > 1,
-                "crop": dict(zip(("left", "top", "right", "bottom"), image.crop, strict=True)),
-            }
-            for row, (image, labels, theirs, novelty) in enumerate(zip(inputs, *columns, strict=True))
-        ]
-        if question.scores:
-            self._add_scores(answers, states)
+        columns = (
+            logits,
+            scores,
+            _softmax(scores, model.head_weight, model.head_bias),
+            _softmax(features, model.black_box_weight, model.black_box_bias),
+            model.novelty(activations.features),
+        )
+        readings = list(map(_Reading, *(column.tolist() for column in columns)))
+        answers = [self._answer(image, reading, question) for image, reading in zip(inputs, readings, strict=True)]
         if question.interventions:
-            self._add_interventions(answers, logits, found, question)
-        if question.why is not None or question.versus is not None:
-            self._add_contrasts(answers, states, probabilities, ranking, question)
+            untouched = _softmax(model.scores(logits), model.head_weight, model.head_bias).tolist()
+            for answer, probabilities in zip(answers, untouched, strict=True):
+                answer["original"] = self._verdict(probabilities)
         if question.heat_maps and activations.maps is not None:
-            for answer, maps, seen in zip(answers, activations.maps, found, strict=True):
-                answer["heat_maps"] = self._heat_maps(answer, maps, seen)
+            for answer, reading, maps in zip(answers, readings, activations.maps, strict=True):
+                answer["heat_maps"] = self._heat_maps(answer, reading, maps)
         return [Explanation.model_validate(answer) for answer in answers]
 
     def _intervened(self, logits: Tensor, question: Question) -> Tensor:
         """A concept that is already as the caller wants it keeps its own logit."""
-        found = logits > 0
-        wanted = torch.from_numpy(_with_interventions(found.numpy(), question))
-        typical = torch.where(wanted, self._model.when_present, self._model.when_absent)
-        return torch.where(wanted == found, logits, typical.to(logits))
+        concepts, states = map(torch.tensor, zip(*question.interventions, strict=True))
+        typical = torch.where(states, self._model.when_present[concepts], self._model.when_absent[concepts])
+        own = logits[:, concepts]
+        return logits.index_copy(1, concepts, torch.where((own > 0) == states, own, typical.to(own)))
 
-    def _breakdown(self, part: Split, bias: float, states: _States, row: int) -> Fields:
-        return {
-            "bias": bias,
-            "ncc": len(part.concepts),
-            "remainder": part.remainder,
-            "contributions": [
+    def _answer(self, image: Input, reading: _Reading, question: Question) -> Fields:
+        probabilities, settings = reading.probabilities, dict(question.interventions)
+        predictions = [
+            {
+                "label": self._classes[label],
+                "probability": probabilities[label],
+                **self._breakdown("logit", self._head[label], self._bias[label], reading, settings, question.tau),
+            }
+            for label in _best(probabilities, question.top_k)
+        ]
+        black_box = self._verdict(reading.black_box)
+        left, top, right, bottom = image.crop
+        answer: Fields = {
+            "image": image.name,
+            "model": self._name,
+            "model_version": self._version,
+            "tau": question.tau,
+            "predictions": predictions,
+            "black_box": black_box | {"agrees": black_box["label"] == predictions[0]["label"]},
+            "novelty": reading.novelty,
+            "unfamiliar": not reading.novelty <= 1,  # true also where it is not a number
+            "crop": {"left": left, "top": top, "right": right, "bottom": bottom},
+        }
+        if question.scores:
+            answer["scores"] = dict(zip(self._names, reading.scores, strict=True))
+            answer["present"] = [name for i, name in enumerate(self._names) if settings.get(i, reading.logits[i] > 0)]
+        if settings:
+            answer["interventions"] = [
+                {"concept_id": i, "name": self._names[i], "present": state, "changed": state != (reading.logits[i] > 0)}
+                for i, state in settings.items()
+            ]
+        if question.why is not None or question.versus is not None:
+            answer["contrast"] = self._contrast(reading, settings, question)
+        return answer
+
+    def _verdict(self, probabilities: list[float]) -> Fields:
+        highest = max(probabilities)
+        return {"label": self._classes[probabilities.index(highest)], "probability": highest}
+
+    def _breakdown(
+        self, total: str, weights: Weights, bias: float, reading: _Reading, settings: dict[int, bool], tau: float
+    ) -> Fields:
+        """`total` names the field that holds the sum."""
+        part = split(reading.scores, weights, tau)
+        contributions = []
+        for concept, covered in zip(part.concepts, part.covered, strict=True):
+            score, weight, found = reading.scores[concept], weights[concept], reading.logits[concept] > 0
+            present = settings.get(concept, found)
+            contributions.append(
                 {
                     "concept_id": concept,
                     "name": self._names[concept],
@@ -109,70 +126,50 @@ class Explainer:
                     "contribution": score * weight,
                     "share": abs(score * weight) / part.size,
                     "cumulative_share": covered / part.size,
-                    "present": (present := states.present.item(row, concept)),
+                    "present": present,
                     "weak": self._weak[concept],
-                    "intervened": present != states.found.item(row, concept),
+                    "intervened": present != found,
                 }
-                for concept, score, weight, covered in zip(*part[:4], strict=True)
-            ],
+            )
+        return {
+            total: bias + part.total,
+            "bias": bias,
+            "ncc": len(contributions),
+            "remainder": part.remainder,
+            "contributions": contributions,
         }
 
-    def _add_scores(self, answers: list[Fields], states: _States) -> None:
-        for answer, scores, present in zip(answers, states.scores.tolist(), states.present, strict=True):
-            answer["scores"] = dict(zip(self._names, scores, strict=True))
-            answer["present"] = [self._names[concept] for concept in present.nonzero()[0]]
+    def _contrast(self, reading: _Reading, settings: dict[int, bool], question: Question) -> Fields:
+        # A side that the caller left open is the most probable class that is not on the other side.
+        spare = (label for label in _best(reading.probabilities, 2) if label not in (question.why, question.versus))
+        label, rival = (next(spare) if side is None else side for side in (question.why, question.versus))
+        weights, bias = difference(self._head[label], self._head[rival]), self._bias[label] - self._bias[rival]
+        return {
+            "label": self._classes[label],
+            "versus": self._classes[rival],
+            "versus_probability": reading.probabilities[rival],
+            **self._breakdown("margin", weights, bias, reading, settings, question.tau),
+        }
 
-    def _add_interventions(self, answers: list[Fields], logits: Tensor, found: np.ndarray, question: Question) -> None:
-        untouched = _softmax(self._model.scores(logits), self._model.head_weight, self._model.head_bias)
-        for answer, probabilities, seen in zip(answers, untouched, found.tolist(), strict=True):
-            answer["original"] = {"label": self._classes[probabilities.argmax()], "probability": probabilities.max()}
-            answer["interventions"] = [
-                {"concept_id": index, "name": self._names[index], "present": present, "changed": present != seen[index]}
-                for index, present in question.interventions
-            ]
-
-    def _add_contrasts(
-        self, answers: list[Fields], states: _States, probabilities: np.ndarray, ranking: np.ndarray, question: Question
-    ) -> None:
-        def chosen(named: int | None, other: int | None) -> list[int]:
-            """A side that the caller left open is the most probable class that is not on the other side."""
-            if named is not None:
-                return [named] * len(answers)
-            return [second if first == other else first for first, second in ranking[:, :2].tolist()]
-
-        labels, rivals = chosen(question.why, question.versus), chosen(question.versus, question.why)
-        splits = split(states.scores, self._head[labels] - self._head[rivals], question.tau)
-        for row, (label, rival, part) in enumerate(zip(labels, rivals, splits, strict=True)):
-            bias = self._bias[label] - self._bias[rival]
-            answers[row]["contrast"] = {
-                "label": self._classes[label],
-                "versus": self._classes[rival],
-                "versus_probability": probabilities.item(row, rival),
-                "margin": bias + part.total,
-                **self._breakdown(part, bias, states, row),
-            }
-
-    def _heat_maps(self, answer: Fields, maps: Tensor, found: np.ndarray) -> list[Fields]:
+    def _heat_maps(self, answer: Fields, reading: _Reading, maps: Tensor) -> list[Fields]:
         _, rows, columns = maps.shape
         if rows * columns == 1:
             return []
         sums = [*answer["predictions"], *([answer["contrast"]] if "contrast" in answer else [])]
         listed = [item["concept_id"] for part in sums for item in part["contributions"]]
-        concepts = list(dict.fromkeys([*listed, *found.nonzero()[0].tolist()]))
+        found = [concept for concept, logit in enumerate(reading.logits) if logit > 0]
         # Scaled to its own peak, the map of a concept that is not there would point at something all the same.
-        grids = heat(maps, self._model.weight[concepts]).flatten(1).numpy() * found[concepts, None]
+        values = heat(maps, self._model.weight[found]).flatten(1).round(decimals=3).tolist()
+        grids, blank = dict(zip(found, values, strict=True)), [0.0] * (rows * columns)
         return [
-            {"concept_id": concept, "name": self._names[concept], "rows": rows, "columns": columns, "values": values}
-            for concept, values in zip(concepts, grids.round(3).tolist(), strict=True)
+            {"concept_id": i, "name": self._names[i], "rows": rows, "columns": columns, "values": grids.get(i, blank)}
+            for i in dict.fromkeys(listed + found)
         ]
 
 
-def _with_interventions(found: np.ndarray, question: Question) -> np.ndarray:
-    present = found.copy()
-    for concept, state in question.interventions:
-        present[:, concept] = state
-    return present
+def _best(probabilities: list[float], count: int) -> list[int]:
+    return nlargest(count, range(len(probabilities)), key=probabilities.__getitem__)
 
 
-def _softmax(inputs: Tensor, weight: Tensor, bias: Tensor) -> np.ndarray:
-    return torch.nn.functional.linear(inputs, weight, bias).softmax(1).numpy()
+def _softmax(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.addmm(bias, inputs, weight.T).softmax(1)

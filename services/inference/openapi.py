@@ -3,6 +3,7 @@
 from typing import Any
 
 from mcbm.images import MAX_BYTES, MAX_PIXELS
+from mcbm.services.inference.asked import Asked
 from mcbm.services.inference.options import MAX_IMAGES
 
 DESCRIPTION = (
@@ -10,6 +11,11 @@ DESCRIPTION = (
     f"A request holds up to {MAX_IMAGES} images and {MAX_BYTES // 2**20} MB, and an image up to "
     f"{MAX_PIXELS // 10**6} million pixels. A full server answers 429 at once."
 )
+
+OPTIONS = [
+    {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
+    for name, schema in Asked.model_json_schema()["properties"].items()
+]
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi import Path as InPath
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
@@ -15,7 +15,7 @@ from mcbm import errors
 from mcbm.access import Access
 from mcbm.http import create_app, problems
 from mcbm.services.inference import openapi
-from mcbm.services.inference.asked import Asked
+from mcbm.services.inference.asked import from_query
 from mcbm.services.inference.desk import Desk
 from mcbm.services.inference.explanation import Batch, Explanation
 from mcbm.services.inference.options import MAX_REQUEST_BYTES
@@ -58,20 +58,20 @@ def rest_app(desk: Desk, access: Access, ready: Callable[[], bool] = lambda: Tru
     )
     served = desk.served
 
-    # The body is read by hand: FastAPI would read all of it before a full server could refuse.
+    # These read their own body and query: FastAPI would do all of that before a full server could refuse.
     @app.post("/v1/models/{model}/explain", response_model=Explanation, **_documented(openapi.ONE, openapi.EXPLANATION))
-    async def explain(model: ModelName, asked: Annotated[Asked, Query()], request: Request) -> Response:
+    async def explain(model: ModelName, request: Request) -> Response:
         """Predict an image's class, and list the concepts that decided it."""
         with desk.admission() as share:
             uploads = await read_uploads(request, lambda size: desk.hold(share, size=size))
-            return _json(await desk.explain(share, model, uploads, asked.options()))
+            return _json(await desk.explain(share, model, uploads, from_query(request.scope["query_string"])))
 
     @app.post("/v1/models/{model}/explain-batch", response_model=Batch, **_documented(openapi.MANY, openapi.BATCH))
-    async def explain_batch(model: ModelName, asked: Annotated[Asked, Query()], request: Request) -> Response:
+    async def explain_batch(model: ModelName, request: Request) -> Response:
         """Explain several images. One that cannot be read fails alone."""
         with desk.admission() as share:
             uploads = await read_uploads(request, lambda size: desk.hold(share, size=size))
-            return _json(await desk.explain_batch(share, model, uploads, asked.options()))
+            return _json(await desk.explain_batch(share, model, uploads, from_query(request.scope["query_string"])))
 
     @app.get("/v1/models", tags=["models"])
     async def list_models() -> Models:
@@ -115,7 +115,7 @@ def _documented(body: dict[str, Any], example: dict[str, Any]) -> dict[str, Any]
     return {
         "tags": ["explanations"],
         "responses": {200: {"content": {"application/json": {"example": example}}}, **_REFUSALS},
-        "openapi_extra": {"requestBody": body},
+        "openapi_extra": {"requestBody": body, "parameters": openapi.OPTIONS},
     }
 
 

@@ -13,7 +13,7 @@ from mcbm.artifacts.model import Model
 from mcbm.cpus import follow_cpu_quota
 from mcbm.errors import InputError, McbmError
 from mcbm.http.status import status_of
-from mcbm.services.inference.asked import Asked
+from mcbm.services.inference.asked import from_form
 from mcbm.services.inference.explanation import Explanation
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.question import Question
@@ -82,7 +82,7 @@ class Handler:
             self._access.check(texts.get("authorization"))
             if not isinstance(data, bytes | bytearray):  # Text must never be taken for a path.
                 raise InputError("The request has no image. Send a file as the body, or in the field `image`.")
-            question = self._predictor.question(**Asked.from_form(fields).options())
+            question = self._predictor.question(**from_form(fields))
         except McbmError as error:
             return error
         image = self._predictor.read(bytes(data))

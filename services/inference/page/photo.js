@@ -51,7 +51,7 @@ function spotlight({ rows, columns, values }, width, height) {
       const value = heat[index];
       const slope = Math.hypot(at(x + 4, y) - at(x - 4, y), at(x, y + 4) - at(x, y - 4)) / 8;
       const line = Math.min(1, Math.max(0, 2.5 - Math.abs(value - CONTOUR + 0.5) / slope));
-      const shade = 0.62 * (1 - Math.min(1, value / CONTOUR) ** 2);
+      const shade = 0.55 * (1 - Math.min(1, value / CONTOUR) ** 2);
       const colour = line > 0 ? OUTLINE : SHADE;
       for (let channel = 0; channel < 3; channel++) pixels[index + channel] = colour[channel];
       pixels[index + 3] = 255 * (line > 0 ? line : shade);

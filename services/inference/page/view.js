@@ -24,7 +24,9 @@ export function showVerdict({ answer, model }) {
   $("eyebrow").textContent = edited ? "Prediction, with your changes" : "Prediction";
   $("label").textContent = best.label;
   $("probability").textContent = percent(best.probability);
+  $("recap").textContent = `${best.label} ${percent(best.probability)}`;
   $("meter").style.width = `${100 * best.probability}%`;
+  $("verdict").classList.toggle("edited", edited > 0);
   $("black-box").className = answer.black_box.agrees ? "agrees" : "disagrees";
   $("black-box").textContent = answer.black_box.agrees
     ? "The original classifier agrees."
@@ -112,7 +114,6 @@ export function showOthers(state) {
   const found = others.filter(({ name }) => present.has(name)).length;
   const wanted = $("search").value.trim().toLowerCase();
   $("others").hidden = !others.length;
-  $("others-title").textContent = "Other concepts";
   $("others-count").textContent = `${found} present, ${others.length - found} absent`;
   $("other-concepts").replaceChildren(
     ...others
@@ -149,7 +150,7 @@ export function showConcept({ answer, concepts, chosen, image }) {
   const lit = $("spotlight").checked ? heatMap : undefined;
   drawPhoto($("canvas"), image, answer.crop, lit);
   $("showing").textContent =
-    (right - left) * (bottom - top) < 1 ? "The model does not see the hatched part." : "The model sees the whole image.";
+    (right - left) * (bottom - top) < 1 ? "Hatched: not seen by the model." : "The model sees the whole image.";
   for (const item of document.querySelectorAll("[data-concept]")) {
     item.classList.toggle("chosen", item.dataset.concept === chosen);
   }

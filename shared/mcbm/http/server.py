@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import selectors
 import socket
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mcbm.access import Access
 from mcbm.errors import UnavailableError
 
-_LAST_CALL_S = 0.5
+_LAST_CALL_S = 2  # longer than a refused client is told to wait
 
 
 class _Server(uvicorn.Server):
@@ -60,9 +62,23 @@ async def http_server(app: ASGIApp, access: Access, port: int, *, drain_s: int =
     finally:
         # uvicorn drops a connection that looks idle, even with a request on its way. So first take no new
         # connections, and tell each client that calls in the next moment to close its own.
+        await _until(lambda: not _has_callers(listener))
         closing = True
         for acceptor in server.servers if server.started else ():
             acceptor.close()
-        await asyncio.sleep(_LAST_CALL_S if server.server_state.connections else 0)
+        await _until(lambda: not server.server_state.connections)
         server.should_exit = True
         await serving
+
+
+def _has_callers(listener: socket.socket) -> bool:
+    """Whether the kernel holds connections that we have not taken yet. Closing the listener would reset them."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(listener, selectors.EVENT_READ)
+        return bool(selector.select(0))
+
+
+async def _until(done: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _LAST_CALL_S
+    while not done() and time.monotonic() < deadline:
+        await asyncio.sleep(0.002)

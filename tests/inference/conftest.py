@@ -1,0 +1,27 @@
+import pytest
+
+import mcbm
+from mcbm.services.inference.sources import RunSource
+from tests.inference.serving import live
+
+
+@pytest.fixture(scope="session")
+def predictor(sample_run):
+    return mcbm.load(sample_run)
+
+
+@pytest.fixture(scope="session")
+def paths(sample_data):
+    """One test image of each class."""
+    return sorted(sample_data.glob("test/*/000.jpg"))
+
+
+@pytest.fixture(scope="session")
+def photo(paths):
+    return paths[0].read_bytes()
+
+
+@pytest.fixture(scope="module")
+def server(sample_run):
+    with live(RunSource([sample_run])) as running:
+        yield running

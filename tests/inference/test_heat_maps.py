@@ -1,0 +1,103 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from mcbm.backbone.runtime import Backbone
+from mcbm.sample import CLASSES, PARTS, draw
+from mcbm.services.activation_extractor.models import load_classifier
+from mcbm.services.inference.predictor import Predictor
+from tests.inference.serving import encoded
+
+MARGIN = 168  # on each side of a wide image
+
+
+def square(image):
+    return encoded(image, "PNG"), 0, 224
+
+
+def wide(image, **options):
+    canvas = Image.new("RGB", (224 + 2 * MARGIN, 224), image.getpixel((0, 0)))
+    canvas.paste(image, (MARGIN, 0))
+    return encoded(canvas.transpose(Image.Transpose.ROTATE_90) if options else canvas, **options), MARGIN, canvas.width
+
+
+def wide_and_rotated(image):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # A viewer turns it a quarter clockwise.
+    return wide(image, exif=exif)
+
+
+def peak(heat_map, crop, width):
+    """In the upright upload's pixels."""
+    row, column = divmod(int(np.argmax(heat_map.values)), heat_map.columns)
+    x = crop.left + (crop.right - crop.left) * (column + 0.5) / heat_map.columns
+    return x * width, (crop.top + (crop.bottom - crop.top) * (row + 0.5) / heat_map.rows) * 224
+
+
+def falls_on(box, x, y, slack=16):
+    return box[0] - slack <= x <= box[2] + slack and box[1] - slack <= y <= box[3] + slack
+
+
+@pytest.mark.parametrize("stored", [square, wide, wide_and_rotated])
+def test_heat_maps_fall_on_the_parts_that_they_name(predictor, stored):
+    rng, hits = random.Random(1), {}
+    for parts in [*CLASSES.values()] * 2:
+        drawing = draw(parts, rng)
+        upload, offset, width = stored(drawing.image)
+        answer = predictor.explain(upload, heat_maps=True)
+        for heat_map in (item for item in answer.heat_maps if any(item.values)):
+            for part in (part for part in parts if heat_map.name in (part, part.split()[1])):
+                x, y = peak(heat_map, answer.crop, width)
+                hits.setdefault(part, []).append(falls_on(drawing.boxes[part], x - offset, y))
+
+    assert len(hits) >= 4
+    assert np.mean([hit for part in hits.values() for hit in part]) >= 0.9
+
+
+def test_a_vision_transformers_heat_map_falls_on_the_part_too(predictor):
+    vit, rng = load_classifier("facebook/dinov2-small"), random.Random(2)
+    pixels = [vit.spec.preprocess.pixels(draw(PARTS[start:3], rng).image) for start in (0, 0, 0, 1, 1, 1)]
+    features = Backbone(vit.spec, vit.blob, "cpu", "float32").run(torch.from_numpy(np.stack(pixels))).features
+    direction, count = features[:3].mean(0) - features[3:].mean(0), len(predictor.concepts)
+    changes = {
+        "backbone": vit.spec,
+        "backbone_blob": vit.blob,
+        "weight": direction.expand(count, -1),
+        "bias": (-features[3:].mean(0) @ direction).expand(count),
+        "black_box_weight": torch.zeros(len(CLASSES), vit.spec.width),
+        "centre": torch.zeros(vit.spec.width),
+        "whitening": torch.eye(vit.spec.width),
+    }
+    drawing = draw(PARTS[:3], rng)
+    upload, offset, width = wide_and_rotated(drawing.image)
+
+    answer = Predictor(predictor.model.model_copy(update=changes), "vit").explain(upload, heat_maps=True)
+
+    x, y = peak(answer.heat_maps[0], answer.crop, width)
+    assert answer.heat_maps[0].rows == 16
+    assert falls_on(drawing.boxes[PARTS[0]], x - offset, y)
+
+
+def test_a_concept_that_is_not_found_points_nowhere(predictor, photo):
+    found = predictor.explain(photo, scores=True).present
+
+    answer = predictor.explain(photo, heat_maps=True, top_k=3, set=dict.fromkeys(predictor.concepts, True))
+
+    assert {item.name for item in answer.heat_maps if any(item.values)} == set(found)
+    assert {item.name for item in answer.heat_maps} > set(found)
+
+
+def test_an_overlay_keeps_the_evidence_in_its_colours_and_greys_what_the_model_never_saw(predictor):
+    upload, _, width = wide_and_rotated(image := draw(CLASSES["alfa"], random.Random(3)).image)
+    answer = predictor.explain(upload, heat_maps=True)
+    heat_map = next(item for item in answer.heat_maps if any(item.values))
+    x, y = map(int, peak(heat_map, answer.crop, width))
+
+    picture = answer.overlay(upload, heat_map.name)
+
+    assert picture.size == (width, 224)
+    assert picture.getpixel((x, y)) == pytest.approx(image.getpixel((x - MARGIN, y)), abs=40)
+    assert max(picture.getpixel((10, 100))) < 175 < min(image.getpixel((0, 0)))
