@@ -9,13 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Standing, has_both_answers
+from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Standing, clarity, has_both_answers
 from mcbm.artifacts.model import Evidence
 from mcbm.services.cbm_trainer.evidence import average_precision, beats_chance, roc_auc, within_class_auc
 
 _PASS, _SOUND = 0.7, 0.8  # ROC-AUC to be kept, and to be kept without a doubt
 _SECOND_OPINION = 0.1  # how much lower both are against another model, which makes mistakes of its own
-_LEAST_CLARITY = 0.33
+_CLEAR_YES, _CLEAR_NO = 0.33, 0.7
 _ONE_CLASS = 0.9
 _WITHIN_CLASS = 0.6
 
@@ -52,7 +52,8 @@ def examine(logits: Tensor, opinion: Opinion, classes: Tensor, test: Tensor) -> 
     auc, enough, asked = roc_auc(scores, labels), has_both_answers(labels), opinion.asked[~test]
     significant, (within, _) = beats_chance(auc, labels), within_class_auc(scores, labels, kinds)
     present = labels == PRESENT
-    clarity = present.sum(0) / (asked & (labels != ABSENT)).sum(0)
+    clear_yes, clear_no = clarity(labels, asked)
+    unsure = (clear_yes < _CLEAR_YES) | (clear_no < _CLEAR_NO)
     by_class = torch.zeros(int(classes.max()) + 1, labels.shape[1]).index_add_(0, kinds, present.float())
     confined = by_class.amax(0) >= _ONE_CLASS * by_class.sum(0)
     strength = average_precision(scores, labels.masked_fill(asked & (labels == UNLABELLED), ABSENT)).nan_to_num()
@@ -75,8 +76,8 @@ def examine(logits: Tensor, opinion: Opinion, classes: Tensor, test: Tensor) -> 
         elif not significant[index]:
             doubts.append("too few labels support it")
         if opinion.standing == "lay model":
-            doubts.append("these images take a specialist to judge, and only a general model has")
-        if opinion.standing != "person" and clarity[index] < _LEAST_CLARITY:
+            doubts.append("only a general model has judged it, on images that take a specialist")
+        if opinion.standing != "person" and unsure[index]:
             doubts.append("the labeller was often unsure of it")
         if confined[index] and not within[index] >= _WITHIN_CLASS:
             doubts.append("it cannot be told apart from a detector of one class")

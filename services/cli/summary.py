@@ -12,7 +12,7 @@ from mcbm.services.cli.terminal import plain
 
 
 def print_summary(metrics: dict[str, Any], run: Path) -> None:
-    black_box, model, names = metrics["black_box"], metrics["model"], metrics["names"]
+    black_box, model = metrics["black_box"], metrics["model"]
     numbers = (Column(title, justify="right") for title in ("Accuracy", "Balanced", "NCC", "NEC"))
     table = Table(f"On {metrics['images']['test']:,} test images", *numbers, box=box.SIMPLE_HEAD)
     source = "linear probe" if black_box["source"] == "probe" else "the model's own head"
@@ -27,15 +27,13 @@ def print_summary(metrics: dict[str, Any], run: Path) -> None:
             f"{point['nec']:.1f}",
             style="bold" if saved else "dim",
         )
-    kept = (
-        f"keeps {model['accuracy'] / black_box['accuracy']:.1%} of" if black_box["accuracy"] else "cannot be set beside"
-    )
+    for name, figures in metrics["baselines"].items():
+        cells = f"{figures['accuracy']:.1%}", "", f"{figures['ncc']:.2f}", f"{figures['nec']:.1f}"
+        table.add_row(f"Baseline: {name.replace('_', ' ')}", *cells, style="dim")
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(table)
-    for line in (
-        f"The model {kept} the black box's accuracy, and agrees with it on {model['agreement']:.1%} of test images.",
-        f"It uses {model['concepts_used']} of {model['concepts']} concepts, model-labelled by "
-        f"{', '.join(names['annotators'])}. The names are not independently verified.",
-        f"Next: mcbm explain {shlex.quote(str(run))} IMAGE",
-    ):
-        console.print(plain(line), soft_wrap=True)
+    for sentence in metrics["verdict"]["sentences"]:
+        console.print(plain(sentence), soft_wrap=True)
+    console.print(
+        plain(f"Next: open {run / 'report.html'}, or run mcbm explain {shlex.quote(str(run))} IMAGE"), soft_wrap=True
+    )

@@ -5,14 +5,15 @@ from torch import Tensor
 
 from mcbm.artifacts.concepts import Concept, Concepts
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.labels import PRESENT
 from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.image_text import image_text
+from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
 from mcbm.sampling import spread
+from mcbm.services.concept_namer import llm_stage
 from mcbm.services.concept_namer.examples import choose_examples, highlighted
-from mcbm.services.concept_namer.matching import best_matches, contrast, distinct_matches, is_clear
+from mcbm.services.concept_namer.matching import among_clear, best_matches, contrast, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
 from mcbm.store import Ref, Store
@@ -34,17 +35,16 @@ def name_locally(task: NameLocally, context: Context) -> Concepts:
 
     contrasts = torch.zeros(len(examples), len(book.texts))
     for unit in range(len(examples)):
-        (strong, verdicts), (inactive, _) = book.judge(seen[2 * unit]), book.judge(seen[2 * unit + 1])
+        strong = seen[2 * unit]
         if settings.saliency:
             # The whole images still count: dimming alone would make every unit "dark".
-            salient = book.judge(image_text(task.model, context.device).embed_images(next(dimmed))).probabilities
-            strong = torch.cat([strong, salient])
-        contrasts[unit] = contrast(strong, inactive, verdicts == PRESENT) * book.nameable
+            strong = torch.cat([strong, image_text(task.model, context.device).embed_images(next(dimmed))])
+        contrasts[unit] = contrast(book.judge(strong), book.judge(seen[2 * unit + 1]).probabilities) * book.nameable
         context.progress.update(task.activity, unit + 1, len(examples))
 
     if settings.distinct:
-        profiles, verdicts = book.judge(_training_sample(features, task.embeddings, store))
-        matches = distinct_matches(contrasts * is_clear(verdicts), profiles)
+        sample = book.judge(_training_sample(features, task.embeddings, store))
+        matches = distinct_matches(among_clear(contrasts, sample.verdicts), sample)
     else:
         matches = best_matches(contrasts)
     if not matches:
@@ -62,4 +62,12 @@ def _training_sample(features: Features, embeddings: Ref[ShardedMatrix], store: 
     return store.load(embeddings).take(store, rows[spread(len(rows), _SAMPLE)])
 
 
-STAGES: Stages = {ChoosePhrases: choose_phrases, FindSiblings: find_siblings, NameLocally: name_locally}
+STAGES: Stages = {
+    ChoosePhrases: choose_phrases,
+    FindSiblings: find_siblings,
+    NameLocally: name_locally,
+    PlanNaming: llm_stage.plan_naming,
+    NameWithLlm: llm_stage.name_with_llm,
+    EmbedNames: llm_stage.embed_with_server,
+    MergeNames: llm_stage.merge_names,
+}

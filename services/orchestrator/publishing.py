@@ -1,27 +1,40 @@
 """From a finished run in the store to the files of a run folder."""
 
+import os
 from typing import Any
 
 from mcbm.artifacts.run import Run
-from mcbm.run_folder import RunFolder
-from mcbm.store import Ref, Store
+from mcbm.run_folder import History, RunFolder, Version
+from mcbm.services.orchestrator.metrics import run_metrics
+from mcbm.store import FolderBlobs, Ref, Store
 
 
-def publish(ref: Ref[Run], store: Store, folder: RunFolder) -> dict[str, Any]:
-    """Write a finished run's model and metrics into its folder. Returns the metrics."""
-    run = store.load(ref)
-    outcome, concepts = store.load(run.outcome), store.load(run.concepts)
+def publish(ref: Ref[Run], store: Store, folder: RunFolder, edit: str | None = None) -> dict[str, Any]:
+    """Make a run the folder's current version, and return its metrics.
+
+    Without an `edit` it is a fit. Repeating the fit that the current version grew from keeps the edits made since.
+    """
+    history = folder.history()
+    versions = history.versions if history else []
+    if history and edit is None and history.lineage[0].run == ref:
+        current = history.current
+    else:
+        accuracy = store.load(store.load(ref).outcome).metrics["model"]["accuracy"]
+        parent = history.current if history and edit else None
+        current = len(versions)
+        versions = [*versions, Version(run=ref, change=edit or "fit", parent=parent, accuracy=accuracy)]
+    local = isinstance(store.blobs, FolderBlobs) and os.path.relpath(store.blobs.root.resolve(), folder.path.resolve())
+    return show(History(store=local or None, versions=versions, current=current), store, folder)
+
+
+def show(history: History, store: Store, folder: RunFolder) -> dict[str, Any]:
+    """Write the files of the history's current version, and return its metrics."""
+    run = store.load(history.versions[history.current].run)
+    outcome = store.load(run.outcome)
     model = store.load(outcome.model)
-    metrics = outcome.metrics | {
-        "baselines": {name: store.load(figures).values for name, figures in run.baselines.items()},
-        "backbone": model.backbone.name,
-        "sae": store.load(concepts.dictionary).health.model_dump(),
-        "names": {
-            "namer": concepts.namer,
-            "annotators": model.annotators,
-            "domains": store.load(concepts.phrasebook).domains if concepts.phrasebook else [],
-        },
-        "settings": run.settings,
-    }
+    metrics = run_metrics(run, model, store) | {"edits": [version.change for version in history.lineage[1:]]}
+    folder.record(history)  # first, so that an interrupted edit is finished by the next command and not lost
+    if run.llm is not None:
+        metrics["llm"] = run.llm
     folder.publish(model, store.load(outcome.gallery), metrics)
     return metrics

@@ -3,6 +3,8 @@
 RUN/
   .mcbm          marks the folder as a run
   metrics.json
+  report.html
+  history.json   each version of the run, and where its store is
   model/         the model alone: no training image, and nothing else is needed to serve it
   examples/      a few training images of each concept
   store/         every stage's results, thumbnails included, unless the `store` setting puts them elsewhere
@@ -10,15 +12,42 @@ RUN/
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
 
 from mcbm.artifacts.model import Gallery, Model
+from mcbm.artifacts.run import Run
 from mcbm.errors import InputError, NotFoundError
 from mcbm.images import is_litter
 from mcbm.store import FolderBlobs, Ref, Store
 
 _MARK = ".mcbm"
 _CURRENT = "current"
+
+
+class Version(BaseModel, frozen=True):
+    run: Ref[Run]
+    change: str  # "fit", or the reviewer's edit
+    parent: int | None  # the version that it was made from
+    accuracy: float
+
+
+class History(BaseModel, frozen=True):
+    """Versions are only ever added, so that undoing loses nothing."""
+
+    format: Literal[1] = 1
+    store: str | None  # relative to the run folder; None where the run was fitted on a server
+    versions: list[Version]
+    current: int
+
+    @property
+    def lineage(self) -> list[Version]:
+        """From the fit to the current version."""
+        line = [self.versions[self.current]]
+        while line[0].parent is not None:
+            line.insert(0, self.versions[line[0].parent])
+        return line
 
 
 class RunFolder:
@@ -66,3 +95,25 @@ class RunFolder:
         if ref is None:
             raise NotFoundError(f"{self.path} has no example images. Copy `examples` from the run that made the model.")
         return self._galleries.load(ref)
+
+    def history(self) -> History | None:
+        data = self.files.get("history.json")
+        try:
+            return None if data is None else History.model_validate_json(data)
+        except ValidationError:
+            raise InputError(f"{self.path / 'history.json'} is damaged, or is from a newer mcbm.") from None
+
+    def record(self, history: History) -> None:
+        self.files.put("history.json", history.model_dump_json(indent=1).encode())
+
+    def open_run(self) -> tuple[Store, Run]:
+        """The current version with everything that went into it, which reviewing needs and serving does not."""
+        self.current()
+        history = self.history()
+        if history is None or history.store is None or not (root := self.path / history.store).is_dir():
+            raise NotFoundError(
+                f"{self.path} has a model, but not the stage results behind it: it was fitted on a server, or its "
+                "store has gone. Run `mcbm fit` on this machine to get them."
+            )
+        store = Store(FolderBlobs(root))
+        return store, store.load(history.versions[history.current].run)

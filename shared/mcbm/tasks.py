@@ -76,7 +76,7 @@ class TrainSae(Task[Dictionary]):
 
 class ChoosePhrases(Task[Phrasebook]):
     service, activity = "concept_namer", "Embedding phrases"
-    version = 2
+    version = 3
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     domain: str | None
@@ -86,7 +86,7 @@ class ChoosePhrases(Task[Phrasebook]):
 
 class NameLocally(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 2
+    version = 4
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     dictionary: Ref[Dictionary]

@@ -18,6 +18,15 @@ def has_both_answers(labels: Tensor) -> Tensor:
     return ((labels == PRESENT).sum(0) >= LEAST_LABELS) & ((labels == ABSENT).sum(0) >= LEAST_LABELS)
 
 
+def clarity(labels: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+    """Per concept: how often a possible yes was a definite one, and the same for no.
+
+    An image-text model that cannot see a thing gives it many close calls, or makes it its answer by default.
+    """
+    present, absent, unsure = (((labels == value) & asked).sum(0) for value in (PRESENT, ABSENT, UNLABELLED))
+    return present / (present + unsure).clamp(min=1), absent / (absent + unsure).clamp(min=1)
+
+
 class Questions(Artifact):
     """Pairs of a concept and an image to be labelled: one independent shard of the annotator's work."""
 

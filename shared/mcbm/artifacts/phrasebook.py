@@ -22,6 +22,7 @@ _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the fam
 class Judgement(NamedTuple):
     probabilities: Tensor  # (images, phrases), a softmax within each family
     verdicts: Tensor  # (images, phrases) PRESENT where a phrase wins, ABSENT where it clearly loses
+    lag: Tensor  # (images, phrases) logits under the image's best phrase
 
 
 class Phrasebook(Artifact):
@@ -40,11 +41,13 @@ class Phrasebook(Artifact):
     def judge(self, images: Tensor) -> Judgement:
         """`images` is their embeddings, (images, regions, width)."""
         logits = torch.cat([(part @ self.embeddings.T).logsumexp(1) for part in images.split(256)])
-        none = logits.amax(1, keepdim=True) - torch.where(self.optional, _OPTIONAL_REACH, _REACH)
+        best = logits.amax(1, keepdim=True)
+        none = best - torch.where(self.optional, _OPTIONAL_REACH, _REACH)
         winner = torch.maximum(self._over_family(logits, "amax"), none)
         behind, odds = winner - logits, (logits - winner).exp()
         verdicts = torch.where(behind == 0, PRESENT, torch.where(behind > _CLEAR_LOSS, ABSENT, UNLABELLED))
-        return Judgement(odds / (self._over_family(odds, "sum") + (none - winner).exp()), verdicts.to(torch.int8))
+        probabilities = odds / (self._over_family(odds, "sum") + (none - winner).exp())
+        return Judgement(probabilities, verdicts.to(torch.int8), best - logits)
 
     def _over_family(self, values: Tensor, reduction: str) -> Tensor:
         index = self.families.expand_as(values)

@@ -1,0 +1,42 @@
+"""The contents of metrics.json."""
+
+from collections import Counter
+from statistics import fmean
+from typing import Any
+
+from mcbm.artifacts.model import Model
+from mcbm.artifacts.run import Run
+from mcbm.services.orchestrator.verdict import verdict
+from mcbm.store import Store
+
+
+def run_metrics(run: Run, model: Model, store: Store) -> dict[str, Any]:
+    concepts = store.load(run.concepts)
+    used = [card for card, weights in zip(model.concepts, model.head_weight.T, strict=True) if weights.any()]
+    evidence = [card.evidence for card in used if card.evidence]
+
+    def mean(field: str) -> float | None:
+        values = [value for item in evidence if (value := getattr(item, field)) is not None]
+        return fmean(values) if values else None
+
+    metrics = store.load(run.outcome).metrics | {
+        "baselines": {name: store.load(figures).values for name, figures in run.baselines.items()},
+        "backbone": model.backbone.name,
+        "sae": store.load(concepts.dictionary).health.model_dump(),
+        "names": {
+            "namer": concepts.namer,
+            "annotators": model.annotators,
+            "domains": store.load(concepts.phrasebook).domains if concepts.phrasebook else [],
+            "used": len(used),
+            "weak": sum(card.weak for card in used),
+            "verified": sum(card.independent and not card.weak for card in used),
+            "judges": dict(Counter(card.judge for card in used if card.independent)),
+            "doubts": dict(Counter(doubt.partition(" (")[0] for card in used for doubt in card.doubts).most_common()),
+            "dropped": dict(Counter(item.cause for item in model.dropped)),
+            **{field: mean(field) for field in ("auc", "average_precision", "within_class_auc")},
+        },
+        "settings": run.settings,
+    }
+    if run.llm:
+        metrics["llm"] = run.llm
+    return metrics | {"verdict": verdict(metrics)}
