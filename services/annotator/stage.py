@@ -9,7 +9,9 @@ from mcbm.artifacts.concepts import concept_activations
 from mcbm.artifacts.labels import Labels, Questionnaire, Questions
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
+from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, LabelWithLlm, SplitQuestions, TryLlm
 from mcbm.sampling import find_candidates
+from mcbm.services.annotator import llm_sampling, llm_stage
 from mcbm.services.annotator.sampling import POOL, SHARES, targeted_sample
 from mcbm.tasks import ChooseImages, LabelLocally
 
@@ -77,4 +79,12 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
     )
 
 
-STAGES: Stages = {ChooseImages: choose_images, LabelLocally: label_locally}
+STAGES: Stages = {
+    ChooseImages: choose_images,
+    LabelLocally: label_locally,
+    ChooseFirstRound: llm_sampling.choose_first_round,
+    ChooseReferences: llm_sampling.choose_references,
+    SplitQuestions: llm_sampling.split_questions,
+    TryLlm: llm_stage.try_llm,
+    LabelWithLlm: llm_stage.label_with_llm,
+}

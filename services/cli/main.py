@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mcbm.errors import McbmError
-from mcbm.services.cli import check, explain, export, fit, sample, serve, service, stack
+from mcbm.services.cli import check, explain, export, fit, labels, sample, serve, service, stack
 from mcbm.services.cli.terminal import complain
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     explain.explain,
     serve.serve,
     export.export,
+    labels.labels,
     sample.sample,
     stack.stack,
     service.service,

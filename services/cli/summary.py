@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from mcbm.services.cli.spending import usage_lines
 from mcbm.services.cli.terminal import plain
 
 
@@ -32,7 +33,7 @@ def print_summary(metrics: dict[str, Any], run: Path) -> None:
         table.add_row(f"Baseline: {name.replace('_', ' ')}", *cells, style="dim")
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(table)
-    for sentence in metrics["verdict"]["sentences"]:
+    for sentence in [*metrics["verdict"]["sentences"], *usage_lines(metrics.get("llm"))]:
         console.print(plain(sentence), soft_wrap=True)
     console.print(
         plain(f"Next: open {run / 'report.html'}, or run mcbm explain {shlex.quote(str(run))} IMAGE"), soft_wrap=True

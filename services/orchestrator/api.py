@@ -21,6 +21,7 @@ def fit(
     config: str | PathLike[str] | None = None,
     progress: Progress | None = None,
     server: str | None = None,
+    llm: str | dict[str, Any] | None = None,
     **settings: Any,
 ) -> Predictor:
     """Turn a classifier into a concept model, as `mcbm fit` does.
@@ -33,11 +34,13 @@ def fit(
         config: a settings file.
         progress: is told how the run goes. By default, notes are logged as warnings.
         server: the address of a stack or cluster to train on. `data` may then be `s3://bucket/folder`.
+        llm: a multimodal model to send images to, or its settings: `{"model": ..., "url": ..., "budget": ...}`.
         settings: any setting by name, such as `weights="best.pt"`, `ncc=5` or `sae={"active_units": 20}`.
     """
     module = model if isinstance(model, torch.nn.Module) else None
     name = None if model is None or module is not None else str(model)
-    chosen = fit_settings(Path(config) if config else None, settings | {"model": name})
+    section = {"model": llm} if isinstance(llm, str) else llm
+    chosen = fit_settings(Path(config) if config else None, settings | {"model": name, "llm": section})
     if server is None:
         fit_folder(Path(data), Path(out), chosen, progress or Logged(), module, transform)
     else:

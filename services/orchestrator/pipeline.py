@@ -1,11 +1,18 @@
 """The order of the stages, written once for every way of running them."""
 
-from mcbm.artifacts.data import Dataset
+from typing import NamedTuple
+
+from mcbm.artifacts.concepts import Concepts, Dictionary
+from mcbm.artifacts.data import Dataset, Features
+from mcbm.artifacts.labels import Labels
+from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.artifacts.shards import ShardedMatrix, photo_shards
+from mcbm.errors import InputError
+from mcbm.services.orchestrator.consulting import Consultant
 from mcbm.services.orchestrator.modelling import build_model
 from mcbm.services.orchestrator.runner import Runner
-from mcbm.settings import RunSettings
+from mcbm.settings import Precision, RunSettings
 from mcbm.store import Ref
 from mcbm.tasks import (
     Assemble,
@@ -13,64 +20,100 @@ from mcbm.tasks import (
     ChoosePhrases,
     Embed,
     Extract,
+    FindSiblings,
+    ImageTextModel,
     LabelLocally,
     NameLocally,
     TrainSae,
 )
 
 
-def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> Ref[Run]:
-    store, seed = runner.store, settings.seed
-    dataset = store.load(source)
-    precision = runner.precision(settings)
-    local_model = runner.image_text_model(settings)  # first, so that a failed download wastes no work
+class Local(NamedTuple):
+    """What the local image-text model needs to name or to label."""
 
-    shards = photo_shards(dataset.photos["digest"].to_pylist())
-    extracted = runner.map([Extract(photos=shard, backbone=dataset.backbone, precision=precision) for shard in shards])
-    features = runner.run(Assemble(dataset=source, shards=extracted))
-    assembled = store.load(features)
-    for name, reason in assembled.skipped.items():
-        runner.progress.note(f"Skipped {name}: {reason}")
+    model: ImageTextModel
+    embeddings: Ref[ShardedMatrix]
+    phrasebook: Ref[Phrasebook]
 
-    dictionary = runner.run(TrainSae(features=features, settings=settings.sae, seed=seed))
 
-    embedded = runner.map([Embed(thumbnails=shard, model=local_model) for shard in assembled.thumbnails.shards])
-    embeddings = store.save(ShardedMatrix(shards=embedded, sizes=assembled.thumbnails.sizes))
-    phrasebook = runner.run(
-        ChoosePhrases(
-            features=features,
-            embeddings=embeddings,
-            domain=settings.domain,
-            vocabulary=dataset.vocabulary,
-            model=local_model,
+def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner, account: str | None = None) -> Ref[Run]:
+    """`account` names the ledger that the LLM's budget is counted in. By default, a data set's runs share one."""
+    vocabulary, llm = runner.store.load(source).vocabulary, settings.llm
+    if llm.names and vocabulary is not None:
+        raise InputError("--vocabulary is for the local namer. Leave it out, or set llm.use to `labels`.")
+    if llm.model is None and settings.recipe == "paper":
+        runner.progress.note("The paper names and labels with an LLM. Without --llm, the local model does both.")
+    # Both come first, so that a bad key or a failed download wastes no work.
+    consultant = Consultant(settings, runner, account or source.digest) if llm.model else None
+    model = None if llm.names and llm.labels else runner.image_text_model(settings)
+
+    features, dictionary = find_units(source, settings, runner)
+    local = _embed(features, vocabulary, model, settings, runner) if model else None
+    if consultant and llm.names:
+        concepts = consultant.name(features, dictionary)
+        if local:
+            concepts = runner.run(FindSiblings(concepts=concepts, phrasebook=local.phrasebook, model=local.model))
+    else:
+        assert local is not None
+        concepts = runner.run(
+            NameLocally(
+                features=features, dictionary=dictionary, settings=settings.namer, seed=settings.seed, **local._asdict()
+            )
         )
-    )
-    concepts = runner.run(
-        NameLocally(
-            features=features,
-            embeddings=embeddings,
-            dictionary=dictionary,
-            phrasebook=phrasebook,
-            model=local_model,
-            settings=settings.namer,
-            seed=seed,
-        )
-    )
-
-    questions = runner.run(ChooseImages(features=features, concepts=concepts, settings=settings.annotator, seed=seed))
-    labels = runner.map(
-        [
-            LabelLocally(questions=shard, concepts=concepts, embeddings=embeddings)
-            for shard in store.load(questions).shards
-        ]
-    )
+    if consultant and llm.labels:
+        labels = consultant.label(features, concepts)
+    else:
+        assert local is not None
+        labels = _label_locally(features, concepts, local.embeddings, settings, runner)
 
     labelled = Labelled(
         settings=settings.model_dump(mode="json"),
         dataset=source,
         features=features,
-        embeddings=embeddings,
+        embeddings=local.embeddings if local else None,
         concepts=concepts,
         labels=labels,
+        llm=consultant.summary(features, concepts) if consultant else None,
     )
     return build_model(labelled, settings, runner)
+
+
+def extraction_tasks(dataset: Dataset, precision: Precision) -> list[Extract]:
+    shards = photo_shards(dataset.photos["digest"].to_pylist())
+    return [Extract(photos=shard, backbone=dataset.backbone, precision=precision) for shard in shards]
+
+
+def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> tuple[Ref[Features], Ref[Dictionary]]:
+    extracted = runner.map(extraction_tasks(runner.store.load(source), runner.precision(settings)))
+    features = runner.run(Assemble(dataset=source, shards=extracted))
+    for name, reason in runner.store.load(features).skipped.items():
+        runner.progress.note(f"Skipped {name}: {reason}")
+    return features, runner.run(TrainSae(features=features, settings=settings.sae, seed=settings.seed))
+
+
+def _embed(
+    features: Ref[Features], vocabulary: list[str] | None, model: ImageTextModel, settings: RunSettings, runner: Runner
+) -> Local:
+    thumbnails = runner.store.load(features).thumbnails
+    embedded = runner.map([Embed(thumbnails=shard, model=model) for shard in thumbnails.shards])
+    embeddings = runner.store.save(ShardedMatrix(shards=embedded, sizes=thumbnails.sizes))
+    phrasebook = runner.run(
+        ChoosePhrases(
+            features=features, embeddings=embeddings, domain=settings.domain, vocabulary=vocabulary, model=model
+        )
+    )
+    return Local(model, embeddings, phrasebook)
+
+
+def _label_locally(
+    features: Ref[Features],
+    concepts: Ref[Concepts],
+    embeddings: Ref[ShardedMatrix],
+    settings: RunSettings,
+    runner: Runner,
+) -> list[Ref[Labels]]:
+    chosen = runner.run(
+        ChooseImages(features=features, concepts=concepts, settings=settings.annotator, seed=settings.seed)
+    )
+    shards = runner.store.load(chosen).shards
+    return runner.map([LabelLocally(questions=shard, concepts=concepts, embeddings=embeddings) for shard in shards])

@@ -8,6 +8,7 @@ from mcbm import hub
 from mcbm.compute import choose_precision
 from mcbm.context import Context, perform
 from mcbm.progress import Progress
+from mcbm.services.orchestrator.overlapping import perform_together
 from mcbm.settings import Precision, RunSettings
 from mcbm.store import Ref, Store
 from mcbm.store.artifact import A
@@ -52,6 +53,8 @@ class Embedded:
     def map(self, tasks: Sequence[Task[A]]) -> list[Ref[A]]:
         refs = [self.store.find(task.key) for task in tasks]
         missing = [index for index, ref in enumerate(refs) if ref is None]
+        if missing and tasks[0].concurrent:
+            return perform_together(tasks, self._context)
         for done, index in enumerate(missing):
             task = tasks[index]
             self.progress.update(task.activity, done, len(missing))

@@ -43,7 +43,7 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
+        keys = [_name(key.value) for key, _ in node.value]
         if len(set(keys)) < len(keys):
             raise ValueError(f"{max(keys, key=keys.count)} is set twice")
         return super().construct_mapping(node, deep)
@@ -64,18 +64,24 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Names are matched as on the command line too: `Image-Text-Model` is `image_text_model`."""
     merged = dict(under)
     for key, value in over.items():
-        name = str(key).strip().lower().replace("-", "_")
+        name = _name(key)
         below = merged.get(name)
         merged[name] = _merge(below if isinstance(below, dict) else {}, value) if isinstance(value, dict) else value
     return merged
 
 
+def _name(key: object) -> str:
+    """Names may be written as on the command line: `Image-Text-Model` is `image_text_model`."""
+    return str(key).strip().lower().replace("-", "_")
+
+
 def _describe(kind: type[BaseModel], fault: ErrorDetails) -> str:
     name = ".".join(map(str, fault["loc"]))
     if fault["type"] != "extra_forbidden":
+        if name.split(".")[0] == "llm" and fault["type"] == "value_error":  # a URL may hold a password
+            return f"The setting {name} cannot be used. {fault['msg'].removeprefix('Value error, ')}."
         return f"The setting {name} is {fault['input']!r:.60}. {fault['msg'].removeprefix('Value error, ')}."
     known = setting_names(kind)
     similar = [other for other in known if other.endswith(f".{fault['loc'][-1]}")] or get_close_matches(name, known)

@@ -1,11 +1,12 @@
 """What the LLM's tasks give."""
 
-from collections import Counter
-
 from pydantic import BaseModel
 from torch import Tensor
 
+from mcbm.artifacts.concepts import Concepts
+from mcbm.artifacts.data import Features
 from mcbm.artifacts.labels import Labels, Questions
+from mcbm.llm.settings import GridSettings
 from mcbm.llm.usage import Tokens
 from mcbm.store import Artifact, Ref
 
@@ -15,10 +16,6 @@ class Paid(Artifact):
 
     needs: Tokens | None = None  # the worst case of the call that it stopped at; its other fields are then empty
     outcomes: dict[str, int] = {}  # how its questions ended: "answered", "refused", "cut off" and so on  # noqa: RUF012
-
-
-def outcomes(results: list[Paid]) -> Counter[str]:
-    return sum((Counter(result.outcomes) for result in results), Counter())
 
 
 class Trial(Paid):
@@ -80,3 +77,13 @@ class Round(Artifact):
     questions: Ref[Questions] | None  # None once every concept is done
     scores: Tensor  # (images, concepts) the layer's logits on a fixed sample, to see how far the next round moves it
     calm: Tensor  # (concepts,) rounds in a row in which it hardly moved
+
+
+class Transcript(Artifact):
+    """Leads from any name or label to the calls behind it."""
+
+    features: Ref[Features]
+    concepts: Ref[Concepts]
+    names: list[Ref[UnitNames]]
+    answers: list[Ref[Answers]]
+    grid: GridSettings

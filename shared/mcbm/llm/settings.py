@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
+from mcbm.splits import Split
+
 OPENAI_URL = "https://api.openai.com/v1"
 
 
@@ -44,6 +46,11 @@ class RoundSettings(_Section):
     step: int = Field(48, ge=4, description="Images per concept in each round after the first")
     test: int = Field(72, ge=4, description="Test images drawn at random, which every concept is scored on")
     tolerance: float = Field(0.01, ge=0, le=1, description="A concept whose ranking moves less than this is done")
+
+    @property
+    def first(self) -> dict[Split, tuple[int, int]]:
+        """The first round's images in each split: random ones that all concepts share, and each concept's own."""
+        return {"train": (self.step, self.step), "test": (self.test, max(4, self.test // 3))}
 
 
 class LlmSettings(_Section):

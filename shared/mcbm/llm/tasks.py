@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 from mcbm.artifacts.concepts import Concepts, Dictionary
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.labels import Labels, Questionnaire, Questions
-from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.llm.artifacts import (
     Answers,
     NameEmbeddings,
@@ -23,7 +22,7 @@ from mcbm.llm.artifacts import (
 from mcbm.llm.settings import GridSettings, Prices, RoundSettings
 from mcbm.settings import LayerSettings, Precision
 from mcbm.store import Ref
-from mcbm.tasks import ImageTextModel, Task
+from mcbm.tasks import Task
 
 P = TypeVar("P", bound=Paid)
 
@@ -104,13 +103,6 @@ class MergeNames(Task[Concepts]):
     embeddings: Ref[NameEmbeddings] | str  # from the server, or else the local text model that is to make them
     cosine: float
     namer: str
-
-
-class FindSiblings(Task[Concepts]):
-    service, activity = "concept_namer", "Embedding names"
-    concepts: Ref[Concepts]
-    phrasebook: Ref[Phrasebook]
-    model: ImageTextModel
 
 
 class ChooseReferences(Task[References]):

@@ -41,3 +41,32 @@ def image_tokens(width: int, height: int, billing: Literal["tiles", "patches"]) 
 
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
+
+
+def unusable_advice(outcome: str) -> str:
+    """What to do about replies that keep ending in `outcome`."""
+    if outcome == "refused":
+        return "It refused the images. Choose another model with --llm, or leave --llm out to work locally."
+    if outcome == "cut off":
+        return "Its answers were cut off. Raise llm.reasoning_tokens, or lower llm.reasoning_effort."
+    return (
+        f"Its answers were {outcome}: it refused the task or cannot follow the format. Lower llm.grid.size, or choose "
+        "another model with --llm."
+    )
+
+
+def consistency(never: int, once: int, twice: int) -> dict[str, float | None]:
+    """From the tiles that were answered twice, counted by how often they were found present.
+
+    `kappa` is the agreement beyond chance: 1 for a steady annotator, and 0 for one that guesses or loses its place.
+    """
+    pairs = never + once + twice
+    if not pairs:
+        return {"pairs": 0, "agreement": None, "kappa": None}
+    agreement, present = (never + twice) / pairs, (once + 2 * twice) / (2 * pairs)
+    chance = present**2 + (1 - present) ** 2
+    return {
+        "pairs": pairs,
+        "agreement": agreement,
+        "kappa": (agreement - chance) / (1 - chance) if chance < 1 else None,
+    }

@@ -1,0 +1,35 @@
+"""mcbm labels"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+from mcbm.errors import InputError, NotFoundError
+from mcbm.services.cli.options import RunPath
+from mcbm.services.cli.terminal import plain
+
+
+def labels(
+    run: RunPath,
+    concept: Annotated[str, Argument(metavar="CONCEPT", help="Its name, as the LLM was given it.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder. Each call gets a folder in it.")],
+    image: Annotated[str | None, Argument(metavar="[IMAGE]", help="Only the calls that labelled this image.")] = None,
+    store: Annotated[Path | None, Option(metavar="DIR", help="The run's `store` setting, if it had one.")] = None,
+) -> None:
+    """Write out the exact grids, prompts and replies behind an LLM's labels."""
+    from mcbm.services.orchestrator.transcripts import calls_behind, open_transcript
+    from mcbm.store import FolderBlobs
+
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out} is not empty. Pass a new or empty folder to --out.")
+    source, transcript = open_transcript(run, store)
+    files, number = FolderBlobs(out), 0
+    for number, call in enumerate(calls_behind(concept, image, transcript, source), start=1):
+        for name, data in call.files.items():
+            files.put(f"{number:03}/{name}", data)
+        echo(plain(f"{out / f'{number:03}'}: {call.title}"))
+    if not number:
+        raise NotFoundError(
+            f"The LLM was never shown {image or 'an image'} for {concept!r}. Only a sample is labelled."
+        )
