@@ -1,5 +1,6 @@
 """The one process of a run on a server. Started again, it carries on from what the store holds."""
 
+import hashlib
 import os
 import signal
 import sys
@@ -121,7 +122,7 @@ def _fit(reporter: Reporter, runs: Runs, store: Store, server: OrchestratorSetti
         demand=reporter.demand,
         patience=server.wait_seconds,
     )
-    result = run_pipeline(dataset, settings, runner)
+    result = run_pipeline(dataset, settings, runner, account=hashlib.sha256(status.name.encode()).hexdigest())
     outcome = store.load(store.load(result).outcome)
     if runs.is_cancelled(status.id):
         raise Cancelled

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from mcbm.compute import best_precision
 from mcbm.context import Context, Stages, perform
 from mcbm.errors import BusyError, McbmError, UnavailableError
 from mcbm.http import create_app, http_server
-from mcbm.llm.tasks import MergeNames
+from mcbm.llm.tasks import MergeNames, PaidTask
 from mcbm.logs import log, log_context
 from mcbm.progress import Cancelled
 from mcbm.rpc.server import grpc_server
@@ -36,6 +37,7 @@ from mcbm.store import Ref
 from mcbm.tasks import ImageTextModel, Task
 
 _LONGEST_CALL_S = 14 * 24 * 3600
+_CALLS_PER_TASK = 8  # that an LLM task usually has ready at once, or more
 _UPDATE_EVERY_S = 0.2
 _LAST_WORDS_S = 5  # for a cancelled task to store the replies that are on their way
 _RUNNING = Gauge("mcbm_tasks_running", "Tasks that this replica is doing")
@@ -72,9 +74,8 @@ class _StreamedProgress:
 class Worker:
     def __init__(self, service: Service, settings: ServiceSettings, context: Context) -> None:
         self._service, self._settings, self._context = service, settings, context
-        self._places = settings.concurrency * settings.llm_tasks
-        self._pool = ThreadPoolExecutor(self._places)
-        self.running: dict[asyncio.Future[Ref[Any] | None], int] = {}  # with the places that each takes
+        self._pool = ThreadPoolExecutor(settings.concurrency * settings.llm_tasks)
+        self.running: dict[asyncio.Future[Ref[Any] | None], Fraction] = {}  # with the load of each
 
     @contextlib.asynccontextmanager
     async def listen(self) -> AsyncIterator[int]:
@@ -113,8 +114,7 @@ class Worker:
     async def _call(
         self, kind: type[Task[Any]], request: Message, call: ServicerContext[Any, Any]
     ) -> AsyncIterator[TaskUpdate]:
-        places = 1 if kind.concurrent else self._settings.llm_tasks
-        if sum(self.running.values()) + places > self._places:
+        if sum(self.running.values()) >= self._settings.concurrency:
             raise BusyError("This replica is busy. Try another, or try again shortly.")
         task = from_request(kind, request)
         self._admit(task)
@@ -123,7 +123,7 @@ class Worker:
             work = partial(contextvars.copy_context().run, self._perform, task, progress)
         # The place is held until the thread ends, which may be well after the caller has gone.
         future = asyncio.get_running_loop().run_in_executor(self._pool, work)
-        self.running[future] = places
+        self.running[future] = self._load(task)
         future.add_done_callback(self.running.pop)
         future.add_done_callback(lambda _: progress.updates.put_nowait(None))
         try:
@@ -134,6 +134,14 @@ class Worker:
                 yield TaskUpdate(result=ArtifactRef(kind=ref.kind, digest=ref.digest))
         finally:
             progress.cancelled.set()
+
+    def _load(self, task: Task[Any]) -> Fraction:
+        """Tasks that wait share a place, but only as many as keep the LLM busy: the rest are for other replicas."""
+        if not task.concurrent:
+            return Fraction(1)
+        holders = (self._context.llm, task.terms if isinstance(task, PaidTask) else None)
+        limits = (max(1, holder.concurrency // _CALLS_PER_TASK) for holder in holders if holder and holder.concurrency)
+        return Fraction(1, min([self._settings.llm_tasks, *limits]))
 
     def _admit(self, part: object) -> None:
         """Refuse a task that names a model which the operator has not. The LLM's stages check its address."""
