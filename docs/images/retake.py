@@ -17,7 +17,7 @@ if mcbm.load(run).classes != sorted(CLASSES):
     sys.exit(f"{run} was not fitted on the drawn sample, and its training images would show.")
 
 with tempfile.TemporaryDirectory() as folder, mcbm_serve(run, "--examples") as server, sync_playwright() as playwright:
-    draw(CLASSES["delta"], random.Random(3), side=896).image.save(image := Path(folder, "drawing.png"))
+    draw(CLASSES["charlie"], random.Random(5)).image.save(image := Path(folder, "drawing.jpg"), quality=92)
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 1180, "height": 760}, device_scale_factor=1.5)
     page.goto(server.url)

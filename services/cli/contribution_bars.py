@@ -6,7 +6,7 @@ from rich.text import Text
 
 from mcbm.services.cli.terminal import plain
 from mcbm.services.inference.explanation import Breakdown, Explanation
-from mcbm.services.inference.wording import notes, percent, state
+from mcbm.services.inference.wording import notes, percent, presence, state
 
 _REACH = 16  # characters on each side of the axis
 
@@ -37,7 +37,7 @@ def print_explanation(explanation: Explanation) -> None:
         print_sum(title, f"({percent(contrast.versus_probability)})", contrast, ("= margin", contrast.margin))
     present = set(explanation.present or ())
     for name, score in sorted((explanation.scores or {}).items(), key=lambda pair: -pair[1]):
-        console.print(f"  {score:+6.2f}  {'present' if name in present else 'absent':7}  {shown(name)}")
+        console.print(f"  {score:+6.2f}  {presence(name in present, score):7}  {shown(name)}")
     console.print()
 
 

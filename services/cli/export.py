@@ -26,5 +26,6 @@ def export(
         if target.is_file():
             raise InputError(f"{target} is not an archive. Pass a folder, or a name that ends in .mar.")
         target /= f"{archive_name(folder.name)}.mar"
-    FolderBlobs(target.parent).put(target.name, archive(folder.model(folder.current()), folder.name))
+    ref = folder.current()
+    FolderBlobs(target.parent).put(target.name, archive(folder.model(ref), folder.name, ref))
     echo(target)

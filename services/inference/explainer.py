@@ -24,6 +24,7 @@ class _Reading(NamedTuple):
     """One image's numbers."""
 
     logits: list[float]  # by concept, as the model sees them
+    used: list[float]  # the same, after interventions
     scores: list[float]  # by concept, after interventions
     probabilities: list[float]  # by class, after interventions
     black_box: list[float]  # by class
@@ -38,14 +39,17 @@ class Explainer:
         self._names = [card.name for card in model.concepts]
         self._weak = [card.weak for card in model.concepts]
         self._head = [{index: value for index, value in enumerate(row) if value} for row in model.head_weight.tolist()]
+        self._average: list[float] = model.mean.tolist()
         self._bias: list[float] = model.head_bias.tolist()
 
     def explain(self, inputs: Sequence[Input], activations: Activations, question: Question) -> list[Explanation]:
         model, features = self._model, activations.features.double()
         logits = model.logits(features)
-        scores = model.scores(self._intervened(logits, question) if question.interventions else logits)
+        used = self._intervened(logits, question) if question.interventions else logits
+        scores = model.scores(used)
         columns = (
             logits,
+            used,
             scores,
             _softmax(scores, model.head_weight, model.head_bias),
             _softmax(features, model.black_box_weight, model.black_box_bias),
@@ -63,19 +67,20 @@ class Explainer:
         return [Explanation.model_validate(answer) for answer in answers]
 
     def _intervened(self, logits: Tensor, question: Question) -> Tensor:
-        """A concept that is already as the caller wants it keeps its own logit."""
+        """A concept that is already present, or at least as clearly absent as is typical, keeps its own logit."""
         concepts, states = map(torch.tensor, zip(*question.interventions, strict=True))
-        typical = torch.where(states, self._model.when_present[concepts], self._model.when_absent[concepts])
         own = logits[:, concepts]
-        return logits.index_copy(1, concepts, torch.where((own > 0) == states, own, typical.to(own)))
+        present = torch.where(own > 0, own, self._model.when_present[concepts])
+        absent = torch.minimum(own, self._model.when_absent[concepts])
+        return logits.index_copy(1, concepts, torch.where(states, present, absent))
 
     def _answer(self, image: Input, reading: _Reading, question: Question) -> Fields:
-        probabilities, settings = reading.probabilities, dict(question.interventions)
+        probabilities = reading.probabilities
         predictions = [
             {
                 "label": self._classes[label],
                 "probability": probabilities[label],
-                **self._breakdown("logit", self._head[label], self._bias[label], reading, settings, question.tau),
+                **self._breakdown("logit", self._head[label], self._bias[label], reading, question.tau),
             }
             for label in _best(probabilities, question.top_k)
         ]
@@ -94,29 +99,32 @@ class Explainer:
         }
         if question.scores:
             answer["scores"] = dict(zip(self._names, reading.scores, strict=True))
-            answer["present"] = [name for i, name in enumerate(self._names) if settings.get(i, reading.logits[i] > 0)]
-        if settings:
+            answer["present"] = [name for name, logit in zip(self._names, reading.used, strict=True) if logit > 0]
+        if question.interventions:
             answer["interventions"] = [
-                {"concept_id": i, "name": self._names[i], "present": state, "changed": state != (reading.logits[i] > 0)}
-                for i, state in settings.items()
+                {
+                    "concept_id": concept,
+                    "name": self._names[concept],
+                    "present": present,
+                    "found": reading.logits[concept] > 0,
+                    "changed": reading.used[concept] != reading.logits[concept],
+                }
+                for concept, present in question.interventions
             ]
         if question.why is not None or question.versus is not None:
-            answer["contrast"] = self._contrast(reading, settings, question)
+            answer["contrast"] = self._contrast(reading, question)
         return answer
 
     def _verdict(self, probabilities: list[float]) -> Fields:
         highest = max(probabilities)
         return {"label": self._classes[probabilities.index(highest)], "probability": highest}
 
-    def _breakdown(
-        self, total: str, weights: Weights, bias: float, reading: _Reading, settings: dict[int, bool], tau: float
-    ) -> Fields:
+    def _breakdown(self, total: str, weights: Weights, bias: float, reading: _Reading, tau: float) -> Fields:
         """`total` names the field that holds the sum."""
         part = split(reading.scores, weights, tau)
         contributions = []
         for concept, covered in zip(part.concepts, part.covered, strict=True):
-            score, weight, found = reading.scores[concept], weights[concept], reading.logits[concept] > 0
-            present = settings.get(concept, found)
+            score, weight = reading.scores[concept], weights[concept]
             contributions.append(
                 {
                     "concept_id": concept,
@@ -126,9 +134,9 @@ class Explainer:
                     "contribution": score * weight,
                     "share": abs(score * weight) / part.size,
                     "cumulative_share": covered / part.size,
-                    "present": present,
+                    "present": reading.used[concept] > 0,
                     "weak": self._weak[concept],
-                    "intervened": present != found,
+                    "intervened": reading.used[concept] != reading.logits[concept],
                 }
             )
         return {
@@ -139,7 +147,7 @@ class Explainer:
             "contributions": contributions,
         }
 
-    def _contrast(self, reading: _Reading, settings: dict[int, bool], question: Question) -> Fields:
+    def _contrast(self, reading: _Reading, question: Question) -> Fields:
         # A side that the caller left open is the most probable class that is not on the other side.
         spare = (label for label in _best(reading.probabilities, 2) if label not in (question.why, question.versus))
         label, rival = (next(spare) if side is None else side for side in (question.why, question.versus))
@@ -148,7 +156,7 @@ class Explainer:
             "label": self._classes[label],
             "versus": self._classes[rival],
             "versus_probability": reading.probabilities[rival],
-            **self._breakdown("margin", weights, bias, reading, settings, question.tau),
+            **self._breakdown("margin", weights, bias, reading, question.tau),
         }
 
     def _heat_maps(self, answer: Fields, reading: _Reading, maps: Tensor) -> list[Fields]:
@@ -159,8 +167,10 @@ class Explainer:
         listed = [item["concept_id"] for part in sums for item in part["contributions"]]
         found = [concept for concept, logit in enumerate(reading.logits) if logit > 0]
         # Scaled to its own peak, the map of a concept that is not there would point at something all the same.
-        values = heat(maps, self._model.weight[found]).flatten(1).round(decimals=3).tolist()
-        grids, blank = dict(zip(found, values, strict=True)), [0.0] * (rows * columns)
+        # So it must be found, or at least be stronger than in an average image.
+        mapped = found + [concept for concept in listed if self._average[concept] < reading.logits[concept] <= 0]
+        values = heat(maps, self._model.weight[mapped]).flatten(1).round(decimals=3).tolist()
+        grids, blank = dict(zip(mapped, values, strict=True)), [0.0] * (rows * columns)
         return [
             {"concept_id": i, "name": self._names[i], "rows": rows, "columns": columns, "values": grids.get(i, blank)}
             for i in dict.fromkeys(listed + found)

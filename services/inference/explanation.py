@@ -78,11 +78,12 @@ class Intervention(BaseModel):
     concept_id: int
     name: str
     present: bool
-    changed: bool = Field(description="False if the model already found it so")
+    found: bool = Field(description="Whether the model itself finds the concept")
+    changed: bool = Field(description="False if the concept was already so, and kept its own score")
 
 
 class HeatMap(BaseModel):
-    """Where the model finds a concept: a grid that covers `crop`. It is all 0 for a concept that is not found."""
+    """Where the model finds a concept: a grid that covers `crop`. It is all 0 where there is no sign of it."""
 
     concept_id: int
     name: str

@@ -11,7 +11,7 @@ from mcbm.store import FolderBlobs
 
 
 class HeatMapFolder:
-    """`IMAGE/ID-CONCEPT.jpg`, for each listed concept that the model finds. Namesakes get `IMAGE-2/` and so on."""
+    """`IMAGE/ID-CONCEPT.jpg`, for each listed concept that has a map. Namesakes get `IMAGE-2/` and so on."""
 
     def __init__(self, folder: Path) -> None:
         self._files = FolderBlobs(folder)

@@ -5,7 +5,7 @@ import asyncio
 from prometheus_client import Counter, Gauge
 from pydantic import BaseModel, Field
 
-from mcbm.artifacts.model import Model
+from mcbm.artifacts.model import Evidence, Model
 from mcbm.errors import ForbiddenError, NotFoundError
 from mcbm.logs import log
 from mcbm.services.inference.predictor import Predictor
@@ -36,6 +36,10 @@ class ConceptInfo(BaseModel):
     prevalence: float = Field(description="The share of training images on which the model finds it")
     auc: float | None = Field(description="ROC-AUC against the annotator's labels on test images")
     weak: bool = Field(description="The evidence that the concept means what its name says is weak")
+    doubts: list[str] = Field(description="Why it is weak")
+    judge: str = Field(description="Whose labels `evidence` rests on")
+    independent: bool = Field(description="Whether the judge is a person, or another model than the annotator")
+    evidence: Evidence | None
 
 
 class Served:

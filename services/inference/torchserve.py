@@ -19,7 +19,7 @@ from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.question import Question
 from mcbm.services.inference.reading import Input
 from mcbm.services.inference.sources import StoreSource
-from mcbm.store import FolderBlobs, Store
+from mcbm.store import FolderBlobs, Ref, Store
 
 _ENTRY = "from mcbm.services.inference.torchserve import Handler\n\nhandle = Handler()\n"
 _CONFIG = "minWorkers: 1\nmaxWorkers: 1\nbatchSize: 8\nmaxBatchDelay: 1\n"
@@ -31,8 +31,11 @@ def archive_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-") or "model"
 
 
-def archive(model: Model, name: str) -> bytes:
-    """The contents of a .mar file. It holds this model alone: no earlier one, and no training image."""
+def archive(model: Model, name: str, ref: Ref[Model] | None = None) -> bytes:
+    """The contents of a .mar file. It holds this model alone: no earlier one, and no training image.
+
+    `ref` keeps the `model_version` of a model that an earlier mcbm stored, whose digest saving again would change.
+    """
     name = archive_name(name)
     manifest = {
         "runtime": "python",
@@ -41,7 +44,8 @@ def archive(model: Model, name: str) -> bytes:
     }
     with tempfile.TemporaryDirectory() as scratch:
         store = Store(files := FolderBlobs(Path(scratch, "archive")))
-        store.link(f"models/{name}", store.save(model))
+        store.link(f"models/{name}", saved := store.save(model))
+        store.link("origin", ref or saved)
         files.put("MAR-INF/MANIFEST.json", json.dumps(manifest, indent=2).encode())
         files.put("handler.py", _ENTRY.encode())
         files.put("config.yaml", _CONFIG.encode())
@@ -60,9 +64,9 @@ class Handler:
     def __call__(self, requests: list[dict[str, Any]] | None, context: Any) -> list[str] | None:
         if requests is None:
             follow_cpu_quota()
-            source = StoreSource(Store(FolderBlobs(Path(context.system_properties["model_dir"]))))
+            source = StoreSource(store := Store(FolderBlobs(Path(context.system_properties["model_dir"]))))
             (name,) = source.names()
-            self._predictor = source.load(name, source.current(name))
+            self._predictor = Predictor(store.load(source.current(name)), name, store.find("origin"))
             self._predictor.warm_up()
             self._access = Access(key=api_key())
             return None

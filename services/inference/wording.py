@@ -8,8 +8,13 @@ def percent(probability: float) -> str:
     return ">99.9%" if probability > 0.999 else "<0.1%" if probability < 0.001 else f"{probability:.1%}"
 
 
+def presence(present: bool, score: float) -> str:
+    """A concept can count a little without being present. Calling that absent would credit its absence."""
+    return "present" if present else "faint" if score > 0 else "absent"
+
+
 def state(item: Contribution) -> str:
-    text = ("set " if item.intervened else "") + ("present" if item.present else "absent")
+    text = f"set {presence(item.present, 0)}" if item.intervened else presence(item.present, item.score)
     return f"{text}, weak name" if item.weak else text
 
 

@@ -20,7 +20,7 @@ from mcbm.services.inference.server import running
 class Live(NamedTuple):
     http: httpx.Client
     rpc: inference_pb2_grpc.InferenceServiceStub
-    channel: grpc.Channel
+    target: str
 
     def explain(self, image, model="shapes", name="photo.jpg", **query):
         return self.http.post(f"/v1/models/{model}/explain", files={"image": (name, image)}, params=query)
@@ -39,7 +39,7 @@ def live(source, key=None, **options):
                 httpx.Client(base_url=f"http://127.0.0.1:{ports.http}", timeout=60, trust_env=False) as client,
                 grpc.insecure_channel(f"127.0.0.1:{ports.grpc}", [("grpc.enable_http_proxy", 0)]) as channel,
             ):
-                yield Live(client, inference_pb2_grpc.InferenceServiceStub(channel), channel)
+                yield Live(client, inference_pb2_grpc.InferenceServiceStub(channel), f"127.0.0.1:{ports.grpc}")
         finally:
             asyncio.run_coroutine_threadsafe(server.__aexit__(None, None, None), loop).result()
     finally:

@@ -41,7 +41,7 @@ def test_the_terminal_shows_interventions_contrasts_and_weak_names_in_any_encodi
     run = publish_changed(sample_run, tmp_path / "run", concepts=cards)
     everything = [f"--set={index}=present" for index in range(len(cards))]
 
-    shown = mcbm("explain", run, paths[0], "--versus=golf", *everything, charset="ascii").stdout
+    shown = mcbm("explain", run, paths[0], "--versus=golf", *everything, charset="ascii", env={"COLUMNS": "200"}).stdout
 
     for expected in ("set present, weak name", "rather than golf", "Without that: alfa", "= margin"):
         assert expected in shown
@@ -53,12 +53,12 @@ def test_pictures_are_saved_and_namesakes_are_kept_apart(sample_run, paths, tmp_
         "explain", sample_run, *paths[:2], "--json", "--heat-maps", tmp_path / "h", "--examples", tmp_path / "e"
     )
 
-    listed = [json.loads(line)["predictions"][0]["contributions"] for line in result.stdout.splitlines()]
-    for folder, contributions in zip(("000", "000-2"), listed, strict=True):
+    answers = [json.loads(line) for line in result.stdout.splitlines()]
+    listed = [answer["predictions"][0]["contributions"] for answer in answers]
+    for folder, answer, contributions in zip(("000", "000-2"), answers, listed, strict=True):
         files = list((tmp_path / "h" / folder).iterdir())
-        assert {int(file.name.split("-")[0]) for file in files} == {
-            c["concept_id"] for c in contributions if c["present"]
-        }
+        lit = {item["concept_id"] for item in answer["heat_maps"] if any(item["values"])}
+        assert {int(file.name.split("-")[0]) for file in files} == lit & {c["concept_id"] for c in contributions}
         assert {Image.open(file).size for file in files} == {(224, 224)}
     assert len(list(tmp_path.glob("e/*/1.jpg"))) == len({c["name"] for contributions in listed for c in contributions})
 

@@ -81,13 +81,26 @@ def test_a_vision_transformers_heat_map_falls_on_the_part_too(predictor):
     assert falls_on(drawing.boxes[PARTS[0]], x - offset, y)
 
 
-def test_a_concept_that_is_not_found_points_nowhere(predictor, photo):
-    found = predictor.explain(photo, scores=True).present
+def test_a_concept_of_which_there_is_no_sign_points_nowhere(predictor, photo):
+    own = predictor.explain(photo, scores=True)
+    unseen = {name for name, score in own.scores.items() if score <= 0} - set(own.present)
 
-    answer = predictor.explain(photo, heat_maps=True, top_k=3, set=dict.fromkeys(predictor.concepts, True))
+    answer = predictor.explain(photo, heat_maps=True, top_k=99, set=dict.fromkeys(predictor.concepts, True))
 
-    assert {item.name for item in answer.heat_maps if any(item.values)} == set(found)
-    assert {item.name for item in answer.heat_maps} > set(found)
+    lit = {item.name for item in answer.heat_maps if any(item.values)}
+    assert unseen & {item.name for item in answer.heat_maps}
+    assert lit >= set(own.present)
+    assert not lit & unseen
+
+
+def test_a_faint_concept_that_counts_has_its_map(predictor, photo):
+    model = predictor.model
+    shy = Predictor(model.model_copy(update={"bias": model.bias - 1000, "mean": model.mean - 1000}), "shy")
+
+    answer = shy.explain(photo, heat_maps=True)
+
+    assert not answer.predictions[0].contributions[0].present
+    assert answer.heat_maps[0] == predictor.explain(photo, heat_maps=True).heat_maps[0]
 
 
 def test_an_overlay_keeps_the_evidence_in_its_colours_and_greys_what_the_model_never_saw(predictor):

@@ -90,13 +90,17 @@ def test_an_intervention_gives_a_concept_its_typical_logit_and_is_marked(predict
     assert {(on, True)} <= marked <= {(on, True), (off, False)}
 
 
-def test_setting_a_concept_to_what_it_already_is_changes_nothing(predictor, photo):
-    before = predictor.explain(photo, scores=True)
+def test_agreeing_with_the_model_removes_faint_traces_and_changes_nothing_else(predictor, photo):
+    before, logits = predictor.explain(photo, scores=True), predictor.model.logits(features_of(predictor, photo))[0]
+    traces = ((logits <= 0) & (logits > predictor.model.when_absent)).tolist()
 
-    after = predictor.explain(photo, set={name: name in before.present for name in predictor.concepts})
+    after = predictor.explain(photo, set={name: name in before.present for name in predictor.concepts}, scores=True)
 
-    assert after.predictions == before.predictions
-    assert not any(item.changed for item in after.interventions)
+    assert [item.changed for item in after.interventions] == traces
+    for item in after.interventions:
+        assert item.found == item.present
+        assert after.scores[item.name] <= before.scores[item.name]
+        assert item.changed or after.scores[item.name] == before.scores[item.name]
 
 
 def test_a_concept_may_be_typed_in_any_case_and_spacing(predictor):

@@ -8,12 +8,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import httpx
 import pytest
 
 from benchmarks.serve_overload import terminated
 from benchmarks.serve_processes import mcbm_serve
 from mcbm.errors import InputError, NotFoundError
 from mcbm.rpc.v1 import inference_pb2 as pb
+from mcbm.rpc.v1.inference_pb2_grpc import InferenceServiceStub
 from mcbm.run_folder import RunFolder
 from mcbm.services.inference import desk, served
 from mcbm.services.inference.batcher import Batcher, Upload
@@ -155,6 +157,24 @@ def test_a_store_starts_empty_and_its_links_come_and_go(sample_run, predictor, t
 def test_two_runs_of_one_name_are_refused(tmp_path):
     with pytest.raises(InputError, match="both be served as birds"):
         RunSource([tmp_path / "a" / "birds", tmp_path / "b" / "birds"])
+
+
+def test_stopping_finishes_what_both_transports_accepted(sample_run, photo, gate):
+    with ThreadPoolExecutor() as pool, live(RunSource([sample_run]), drain_delay=1) as server:
+        gate.clear()
+        url, target = server.http.base_url, server.target
+        channel = grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)])
+        by_rpc = InferenceServiceStub(channel).Explain.future(pb.ExplainRequest(model="shapes", image=photo))
+        by_rest = pool.submit(
+            httpx.post, url.join("/v1/models/shapes/explain"), content=photo, timeout=60, trust_env=False
+        )
+        until(lambda: "mcbm_queued_images 2.0" in server.http.get("/metrics").text)
+        unready = pool.submit(until, lambda: httpx.get(url.join("/readyz"), trust_env=False).status_code == 503)
+        threading.Timer(2, gate.set).start()
+
+    unready.result()
+    assert by_rest.result().json()["predictions"][0]["label"] == by_rpc.result().predictions[0].label
+    channel.close()
 
 
 def test_sigterm_under_overload_loses_no_request(sample_run, photo):

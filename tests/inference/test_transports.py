@@ -147,7 +147,7 @@ def test_both_transports_describe_what_is_served(server, predictor):
     assert model == as_json(server.rpc.GetModel(pb.GetModelRequest(model="shapes")).model)
     assert model == as_json(server.rpc.ListModels(pb.ListModelsRequest()).models[0])
     listed = server.rpc.ListConcepts(pb.ListConceptsRequest(model="shapes")).concepts
-    assert [{"auc": None} | as_json(item) for item in listed] == concepts
+    assert list(listed) == [pb.ConceptInfo(**item) for item in concepts]
 
 
 def test_training_images_are_shown_only_when_the_server_is_told_to(server, sample_run, predictor):

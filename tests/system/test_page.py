@@ -24,7 +24,9 @@ def run(sample_run, tmp_path_factory):
     predictor = mcbm.load(sample_run)
     first = next(item for item in predictor.explain(PHOTO).predictions[0].contributions if item.present)
     cards = list(predictor.model.concepts)
-    cards[first.concept_id] = cards[first.concept_id].model_copy(update={"name": SCRIPT, "weak": True})
+    cards[first.concept_id] = cards[first.concept_id].model_copy(
+        update={"name": SCRIPT, "weak": True, "doubts": ["<i>few</i> labels"]}
+    )
     classes = [f"<img src=x onerror=alert(2)>{name}" if name == "golf" else name for name in predictor.classes]
     return publish_changed(sample_run, tmp_path_factory.mktemp("page") / "shapes", concepts=cards, classes=classes)
 
@@ -91,8 +93,8 @@ def test_switching_a_concept_off_changes_the_prediction_and_can_be_undone(page, 
 
 def test_an_absent_concept_can_be_found_and_switched_on(page, run):
     model = mcbm.load(run)
-    present = model.explain(PHOTO, scores=True).present
-    name = next(name for name in model.concepts if name not in present)
+    scores = model.explain(PHOTO, scores=True).scores
+    name = min(scores, key=scores.get)
     upload(page, PHOTO)
     page.locator("#others summary").click()
     page.get_by_label("Find a concept").fill(name.upper())
@@ -103,12 +105,34 @@ def test_an_absent_concept_can_be_found_and_switched_on(page, run):
     assert_shows(page, model.explain(PHOTO, set={name: "present"}))
 
 
+def test_a_faint_trace_is_called_so_and_can_be_switched_off(browser, sample_run, tmp_path):
+    model = mcbm.load(sample_run).model
+    run = publish_changed(
+        sample_run,
+        tmp_path / "faint",
+        bias=model.bias - 1000,
+        mean=model.mean - 1000,
+        when_absent=model.when_absent - 1000,
+    )
+    name = mcbm.load(run).explain(PHOTO).predictions[0].contributions[0].name
+    with live(RunSource([run])) as server, browser.new_page() as page:
+        page.goto(str(server.http.base_url))
+        expect(page.get_by_text("Drop an image here")).to_be_visible()
+        upload(page, PHOTO)
+        expect(page.locator("#contributions .tag").first).to_have_text("faint")
+
+        switch(page, name).click()
+
+        assert_shows(page, mcbm.load(run).explain(PHOTO, set={name: "absent"}))
+        expect(page.locator("#contributions")).to_contain_text("you set it absent")
+
+
 def test_names_show_as_text_with_their_evidence_and_their_place(page):
     upload(page, PHOTO, name=f"{SCRIPT}.png")
     page.locator("#contributions").get_by_text(SCRIPT).hover()
 
     expect(page.locator("#concept-name")).to_have_text(SCRIPT)
-    expect(page.locator("#concept-weak")).to_be_visible()
+    expect(page.locator("#concept-weak")).to_contain_text("<i>few</i> labels.")
     expect(page.locator("#contributions")).to_contain_text("weak name")
     expect(page.locator("#examples img").first).to_be_visible()
     expect(page.locator("footer")).to_contain_text("model-labelled")

@@ -1,7 +1,7 @@
 // What the user has asked for, and the calls that answer it.
 
 import * as api from "./api.js";
-import { $, showConcept, showExamples, showOthers, showReasons, showVerdict } from "./view.js";
+import { $, finds, showConcept, showExamples, showOthers, showReasons, showVerdict } from "./view.js";
 
 // `asked` is the newest question. `state` changes only with an answer, so the page never mixes two of them.
 let asked = { file: null, interventions: new Map(), versus: null };
@@ -94,10 +94,12 @@ function point(event) {
   if (name !== undefined && name !== state.chosen) choose(name);
 }
 
-function intervene(event) {
-  const name = event.target.closest("[data-concept]").dataset.concept;
+function intervene({ target }) {
+  const row = target.closest("[data-concept]");
+  const name = row.dataset.concept;
   const interventions = new Map(asked.interventions);
-  if (!interventions.delete(name)) interventions.set(name, event.target.checked);
+  if (target.checked === finds(state.answer, name) && !row.matches(".faint")) interventions.delete(name);
+  else interventions.set(name, target.checked);
   ask({ interventions });
 }
 

@@ -14,7 +14,12 @@ function percent(share) {
 }
 
 const signed = (value) => `${value <= -0.005 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
-const changes = (answer) => (answer.interventions ?? []).filter((item) => item.changed);
+const changes = (answer) => answer.interventions ?? [];
+
+/** Whether the model itself finds a concept, whatever the user has set. */
+export function finds(answer, name) {
+  return changes(answer).find((item) => item.name === name)?.found ?? answer.present.includes(name);
+}
 
 export function showVerdict({ answer, model }) {
   const [best, ...others] = answer.predictions;
@@ -83,7 +88,7 @@ export function showReasons(state) {
   $("reasons").style.setProperty("--axis", `${(100 * left) / span}%`);
   $("contributions").replaceChildren(
     ...shown.order.map((name) => {
-      const item = row(state, concepts.get(name));
+      const item = row(state, concepts.get(name), true);
       const value = values.get(name);
       item.classList.toggle("negative", value < 0);
       item.querySelector("i").style.width = `${(100 * Math.abs(value ?? 0)) / span}%`;
@@ -114,7 +119,7 @@ export function showOthers(state) {
   const found = others.filter(({ name }) => present.has(name)).length;
   const wanted = $("search").value.trim().toLowerCase();
   $("others").hidden = !others.length;
-  $("others-count").textContent = `${found} present, ${others.length - found} absent`;
+  $("others-count").textContent = `${found} present, ${others.length - found} not`;
   $("other-concepts").replaceChildren(
     ...others
       .filter(({ name }) => name.toLowerCase().includes(wanted))
@@ -123,18 +128,25 @@ export function showOthers(state) {
   );
 }
 
-function row({ answer, chosen }, concept) {
+function row({ answer, chosen }, concept, listed = false) {
   const item = $("row").content.firstElementChild.cloneNode(true);
   const present = answer.present.includes(concept.name);
   const edited = changes(answer).some(({ name }) => name === concept.name);
+  const faint = !present && !edited && answer.scores[concept.name] > 0;
   item.dataset.concept = concept.name;
   item.classList.toggle("absent", !present);
   item.classList.toggle("chosen", concept.name === chosen);
-  Object.assign(item.querySelector("input"), { checked: present, ariaLabel: `${concept.name} is present` });
+  // A faint concept that counts towards the prediction is half on, so that it too can be switched off.
+  item.classList.toggle("faint", faint && listed);
+  Object.assign(item.querySelector("input"), {
+    checked: present || (faint && listed),
+    indeterminate: faint && listed,
+    ariaLabel: `${concept.name} is present`,
+  });
   item.querySelector(".text").textContent = concept.name;
   const tags = [
     edited && ["edited", `you set it ${present ? "present" : "absent"}`],
-    !edited && !present && ["", "absent"],
+    !edited && !present && ["", faint ? "faint" : "absent"],
     concept.weak && ["weak", "weak name"],
   ];
   for (const [kind, textContent] of tags.filter(Boolean)) {
@@ -156,14 +168,21 @@ export function showConcept({ answer, concepts, chosen, image }) {
   }
   $("concept").hidden = !concept;
   if (!concept) return;
-  const found = answer.present.includes(chosen) !== changes(answer).some(({ name }) => name === chosen);
   $("concept-name").textContent = concept.name;
-  $("concept-where").textContent = !found
-    ? "The model does not find this in the image, so there is nowhere to point."
-    : heatMap
-      ? `Outlined where the model finds it most, on a coarse ${heatMap.columns} × ${heatMap.rows} grid.`
-      : "The model finds this in the image, but cannot say where.";
-  $("concept-auc").textContent = concept.auc?.toFixed(2) ?? "untested";
+  const sign = finds(answer, chosen)
+    ? "The model finds this in the image."
+    : heatMap || (answer.scores[chosen] > 0 && !changes(answer).some(({ name }) => name === chosen))
+      ? "The model sees signs of this, but too few to call it present."
+      : "The model does not find this in the image.";
+  const place = heatMap ? `The outline shows where, on a ${heatMap.columns}×${heatMap.rows}\u00a0grid.` : "";
+  $("concept-where").textContent = `${sign} ${place}`;
+  const { auc, present, absent } = concept.evidence ?? concept;
+  const judge = concept.independent ? "an independent judge" : "its own labeller";
+  const images = concept.evidence ? `${(present + absent).toLocaleString("en")} test images` : "test images";
+  $("concept-auc").textContent = auc?.toFixed(2) ?? "untested";
+  $("concept-judge").textContent = `agreement with ${judge} on ${images} (AUC; 0.5 is chance)`;
+  $("concept-judge").title = concept.judge;
+  $("doubts").textContent = concept.doubts.map((doubt) => `${doubt[0].toUpperCase()}${doubt.slice(1)}.`).join(" ");
   $("concept-prevalence").textContent = percent(concept.prevalence);
   $("concept-weak").hidden = !concept.weak;
 }

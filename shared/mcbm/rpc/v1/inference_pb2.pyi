@@ -151,16 +151,18 @@ class Box(_message.Message):
     def __init__(self, left: _Optional[float] = ..., top: _Optional[float] = ..., right: _Optional[float] = ..., bottom: _Optional[float] = ...) -> None: ...
 
 class Intervention(_message.Message):
-    __slots__ = ("concept_id", "name", "present", "changed")
+    __slots__ = ("concept_id", "name", "present", "changed", "found")
     CONCEPT_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
     concept_id: int
     name: str
     present: bool
     changed: bool
-    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., present: _Optional[bool] = ..., changed: _Optional[bool] = ...) -> None: ...
+    found: bool
+    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., present: _Optional[bool] = ..., changed: _Optional[bool] = ..., found: _Optional[bool] = ...) -> None: ...
 
 class Contrast(_message.Message):
     __slots__ = ("label", "versus", "versus_probability", "margin", "bias", "ncc", "remainder", "contributions")
@@ -306,20 +308,42 @@ class ListConceptsResponse(_message.Message):
     def __init__(self, concepts: _Optional[_Iterable[_Union[ConceptInfo, _Mapping]]] = ...) -> None: ...
 
 class ConceptInfo(_message.Message):
-    __slots__ = ("concept_id", "name", "kind", "prevalence", "auc", "weak")
+    __slots__ = ("concept_id", "name", "kind", "prevalence", "auc", "weak", "doubts", "judge", "independent", "evidence")
     CONCEPT_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PREVALENCE_FIELD_NUMBER: _ClassVar[int]
     AUC_FIELD_NUMBER: _ClassVar[int]
     WEAK_FIELD_NUMBER: _ClassVar[int]
+    DOUBTS_FIELD_NUMBER: _ClassVar[int]
+    JUDGE_FIELD_NUMBER: _ClassVar[int]
+    INDEPENDENT_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     concept_id: int
     name: str
     kind: str
     prevalence: float
     auc: float
     weak: bool
-    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ..., prevalence: _Optional[float] = ..., auc: _Optional[float] = ..., weak: _Optional[bool] = ...) -> None: ...
+    doubts: _containers.RepeatedScalarFieldContainer[str]
+    judge: str
+    independent: bool
+    evidence: ConceptEvidence
+    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ..., prevalence: _Optional[float] = ..., auc: _Optional[float] = ..., weak: _Optional[bool] = ..., doubts: _Optional[_Iterable[str]] = ..., judge: _Optional[str] = ..., independent: _Optional[bool] = ..., evidence: _Optional[_Union[ConceptEvidence, _Mapping]] = ...) -> None: ...
+
+class ConceptEvidence(_message.Message):
+    __slots__ = ("present", "absent", "auc", "average_precision", "within_class_auc")
+    PRESENT_FIELD_NUMBER: _ClassVar[int]
+    ABSENT_FIELD_NUMBER: _ClassVar[int]
+    AUC_FIELD_NUMBER: _ClassVar[int]
+    AVERAGE_PRECISION_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_CLASS_AUC_FIELD_NUMBER: _ClassVar[int]
+    present: int
+    absent: int
+    auc: float
+    average_precision: float
+    within_class_auc: float
+    def __init__(self, present: _Optional[int] = ..., absent: _Optional[int] = ..., auc: _Optional[float] = ..., average_precision: _Optional[float] = ..., within_class_auc: _Optional[float] = ...) -> None: ...
 
 class ListExamplesRequest(_message.Message):
     __slots__ = ("model", "concept")
