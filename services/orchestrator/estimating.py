@@ -47,7 +47,7 @@ def trial_estimate(settings: LlmSettings) -> Estimate:
 
 
 def naming_estimate(units: int, settings: RunSettings, trial: Trial | None) -> Estimate:
-    count = 2 * settings.namer.examples
+    count = 2 * settings.llm.examples
     columns = naming_columns(count)
     picture = Picture("", *grid_size(count, columns, settings.llm.grid.pixels), bytes)
     request = prompts.naming(settings.domain, picture, count // 2, count, columns, [])

@@ -49,7 +49,7 @@ def trial_task(settings: LlmSettings) -> TryLlm:
 
 
 def naming_plan_task(features: Ref[Features], dictionary: Ref[Dictionary], settings: RunSettings) -> PlanNaming:
-    examples, coverage = settings.namer.examples, settings.llm.unit_coverage
+    examples, coverage = settings.llm.examples, settings.llm.unit_coverage
     return PlanNaming(
         features=features, dictionary=dictionary, examples=examples, coverage=coverage, seed=settings.seed
     )

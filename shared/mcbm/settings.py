@@ -104,6 +104,11 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
         "annotator": {"random_labels": 0},
         "layer": {"tune": False, "drop_failed": False, "rectify": False},
         "head": {"solver": "elastic-net"},
-        "llm": {"unit_coverage": 1, "in_rounds": False, "grid": {"concepts": 1, "reference": True, "repeats": 0.02}},
+        "llm": {
+            "unit_coverage": 1,
+            "examples": 10,
+            "in_rounds": False,
+            "grid": {"concepts": 1, "reference": True, "repeats": 0.02},
+        },
     },
 }

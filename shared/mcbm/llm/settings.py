@@ -42,10 +42,10 @@ class GridSettings(_Section):
 
 
 class RoundSettings(_Section):
-    labels: int = Field(480, ge=20, description="Most images per concept, test images included")
+    labels: int = Field(432, ge=20, description="Most images per concept, test images included")
     step: int = Field(48, ge=4, description="Images per concept in each round after the first")
     test: int = Field(72, ge=4, description="Test images drawn at random, which every concept is scored on")
-    tolerance: float = Field(0.01, ge=0, le=1, description="A concept whose ranking moves less than this is done")
+    tolerance: float = Field(0.02, ge=0, le=1, description="A concept whose ranking moves less than this is done")
 
     @property
     def first(self) -> dict[Split, tuple[int, int]]:
@@ -77,6 +77,7 @@ class LlmSettings(_Section):
     unit_coverage: float = Field(
         0.98, gt=0, le=1, description="Name the units that make up this share of all units' effect on the black box"
     )
+    examples: int = Field(7, ge=1, le=100, description="Strong images per unit, and as many inactive; 7 fill 3 rows")
     in_rounds: bool = Field(True, description="Label in rounds, instead of the paper's one sample")
     rounds: RoundSettings = RoundSettings()
     grid: GridSettings = GridSettings()
