@@ -13,6 +13,7 @@ x-hub: &hub
 x-llm: &llm
   MCBM_LLM_URL:
   MCBM_LLM_API_KEY:
+  MCBM_LLM_CONCURRENCY:
 
 x-service: &service
   environment: *environment

@@ -18,9 +18,10 @@ from mcbm.store.s3 import S3Blobs
 def main() -> int:
     settings = ServiceSettings.read()  # insists on MCBM_API_KEY, which the handler asks of every caller
     store, folder = Store(S3Blobs(S3Settings.read())), Path(tempfile.mkdtemp())
-    source = StoreSource(store)
+    source, models = StoreSource(store), folder / "models"  # TorchServe takes any folder in here for a model
+    models.mkdir()
     for name in source.names():
-        (folder / f"{archive_name(name)}.mar").write_bytes(archive(store.load(source.current(name)), name))
+        (models / f"{archive_name(name)}.mar").write_bytes(archive(store.load(source.current(name)), name))
     properties = {
         "inference_address": f"http://{settings.access.address(settings.port)}",
         # These have no key, so they stay inside the container.
@@ -28,7 +29,7 @@ def main() -> int:
         "metrics_address": f"unix:{folder}/metrics",
         "grpc_inference_port": 0,
         "grpc_management_port": 0,
-        "model_store": folder,
+        "model_store": models,
         "load_models": "all",
         "max_request_size": MAX_REQUEST_BYTES,
         "disable_system_metrics": "true",

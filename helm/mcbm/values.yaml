@@ -72,7 +72,7 @@ hub:
 
 llm:
   url: "" # the only OpenAI-compatible server that runs may use
-  tasks: 8 # tasks that wait on the LLM share a place: a replica takes this many times its concurrency
+  concurrency: 64 # the most calls in flight from one replica
 
 ingress:
   enabled: false

@@ -50,6 +50,9 @@ labels:
 {{- define "mcbm.hubUsers" }}activation-extractor concept-namer run{{ end }}
 {{- define "mcbm.llmUsers" }}concept-namer annotator{{ end }}
 
+{{/* How many LLM tasks count as one: as many as keep the replica's calls in flight, at 8 calls a task. */}}
+{{- define "mcbm.llmTasks" }}{{ max 1 (div .Values.llm.concurrency 8) }}{{ end }}
+
 {{/* Takes (list $ IMAGE VARIANT). */}}
 {{- define "mcbm.image" -}}
 {{- $root := first . -}}

@@ -14,7 +14,6 @@
 {{- end }}
 {{- with get $values.stages $component }}
   {{- $_ := set $env "MCBM_CONCURRENCY" (int .concurrency) }}
-  {{- $_ := set $env "MCBM_LLM_TASKS" (int $values.llm.tasks) }}
   {{- $_ := set $env "MCBM_DRAIN_SECONDS" (int $values.drainSeconds) }}
 {{- end }}
 {{- if has $component (list "orchestrator" "run") }}
@@ -33,6 +32,8 @@
 {{ include "mcbm.fromSecret" (list $root "MCBM_S3_SECRET_KEY" "s3-secret-key" false) }}
 {{- if contains $component (include "mcbm.llmUsers" .) }}
 {{ include "mcbm.fromSecret" (list $root "MCBM_LLM_API_KEY" "llm-api-key" true) }}
+  {{- $_ := set $env "MCBM_LLM_CONCURRENCY" (int $values.llm.concurrency) }}
+  {{- $_ := set $env "MCBM_LLM_TASKS" (include "mcbm.llmTasks" $root) }}
 {{- end }}
 {{- if contains $component (include "mcbm.hubUsers" .) }}
 {{ include "mcbm.fromSecret" (list $root "HF_TOKEN" "hf-token" true) }}

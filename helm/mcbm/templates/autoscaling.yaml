@@ -9,7 +9,7 @@
 {{- /* Demand is waiting plus running tasks, so a stage wants a replica for each $target of them. */}}
 {{- range $stage, $own := .Values.stages }}
 {{- $target := int $own.concurrency }}
-{{- if and $.Values.llm.url (contains $stage (include "mcbm.llmUsers" $)) }}{{ $target = mul $target $.Values.llm.tasks }}{{ end }}
+{{- if and $.Values.llm.url (contains $stage (include "mcbm.llmUsers" $)) }}{{ $target = mul $target (include "mcbm.llmTasks" $) }}{{ end }}
 ---
 {{- if include "mcbm.keda" $ }}
 apiVersion: keda.sh/v1alpha1

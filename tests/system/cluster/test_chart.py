@@ -184,7 +184,7 @@ def test_keda_is_used_where_it_is_installed_and_lets_gpu_stages_go_to_zero(keda_
     }
     assert set(release.by_component("autoscaling/v2", "horizontalpodautoscalers")) == {"inference"}
 
-    release.apply("upgrade", {"llm": {"url": "https://llm.example/v1", "tasks": 6}})
+    release.apply("upgrade", {"llm": {"url": "https://llm.example/v1", "concurrency": 48}})
 
     scaled = release.by_component("keda.sh/v1alpha1", "scaledobjects")
     targets = {name: item["spec"]["triggers"][0]["metadata"]["targetValue"] for name, item in scaled.items()}

@@ -182,4 +182,5 @@ def test_torchserve_can_take_the_place_of_inference(site, images):
     check_explanation(curl(notes, site, images), images)
     assert "401" in curl(notes, site, images, key="wrong").stderr
     assert helm_test(site) == 0, site.node.log("test")
+    assert "Backend worker error" not in site.node.log("inference")
     site.node.stop("inference")
