@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import torch
-import uvicorn
 
 from mcbm.access import Access
 from mcbm.compute import best_device
@@ -52,8 +51,8 @@ def serve(source: ModelSource, options: ServeOptions) -> None:
             log.info("draining")
         log.info("stopped")
 
-    with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
-        runner.run(until_stopped())
+    # Not uvloop: it takes one new connection each time round the loop, so under overload callers would wait unheard.
+    asyncio.run(until_stopped())
 
 
 @contextlib.asynccontextmanager

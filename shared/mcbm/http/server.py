@@ -66,6 +66,7 @@ async def http_server(app: ASGIApp, access: Access, port: int, *, drain_s: int =
         closing = True
         for acceptor in server.servers if server.started else ():
             acceptor.close()
+        await asyncio.sleep(0.05)  # for the connections just taken to be counted
         await _until(lambda: not server.server_state.connections)
         server.should_exit = True
         await serving
