@@ -72,9 +72,10 @@ def _opinion(judge: str, shards: Sequence[Labels], group: range, rows: Tensor, c
     own = [shard for shard in shards if shard.annotator == judge]
     table, standing = label_table(own, group.start, group.stop, rows), own[0].standing
     independent = torch.full((int(columns.sum()),), standing == "person")
-    return Opinion(
-        judge, standing, independent, table.values[:, columns], table.asked[:, columns], table.random[:, columns]
-    )
+    # Labelling rounds pick the images that the layer finds hardest, on which even a sound concept looks like chance.
+    fair = (table.asked if standing == "person" else table.targeted | table.random)[:, columns]
+    values = table.values[:, columns].masked_fill(~fair, UNLABELLED)
+    return Opinion(judge, standing, independent, values, fair, table.random[:, columns])
 
 
 def _decisive(findings: Sequence[Finding | None]) -> Finding:
