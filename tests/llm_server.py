@@ -120,6 +120,9 @@ class LlmServer(ThreadingHTTPServer):
     def complete(self, body, headers):
         parts = body["messages"][0]["content"] if "messages" in body else []
         prompt = "\n".join(part["text"] for part in parts if part["type"] == "text")
+        prompt = re.sub(
+            r'Is (".*") visible in this image.*', r"Concept A: \1\nAnswer for tiles 1 to 1, in rows of 1", prompt
+        )
         files = [base64.b64decode(part["image_url"]["url"].split(",")[1]) for part in parts if "image_url" in part]
         kinds = {"Answer for tiles": "labelling", "first group": "naming", "What colour": "trial"}
         kind = next((kind for cue, kind in kinds.items() if cue in prompt), "embedding")

@@ -15,7 +15,6 @@ def labels(
     concept: Annotated[str, Argument(metavar="CONCEPT", help="Its name, as the LLM was given it.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder. Each call gets a folder in it.")],
     image: Annotated[str | None, Argument(metavar="[IMAGE]", help="Only the calls that labelled this image.")] = None,
-    store: Annotated[Path | None, Option(metavar="DIR", help="The run's `store` setting, if it had one.")] = None,
 ) -> None:
     """Write out the exact grids, prompts and replies behind an LLM's labels."""
     from mcbm.services.orchestrator.transcripts import calls_behind, open_transcript
@@ -23,7 +22,7 @@ def labels(
 
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty. Pass a new or empty folder to --out.")
-    source, transcript = open_transcript(run, store)
+    source, transcript = open_transcript(run)
     files, number = FolderBlobs(out), 0
     for number, call in enumerate(calls_behind(concept, image, transcript, source), start=1):
         for name, data in call.files.items():

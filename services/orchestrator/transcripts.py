@@ -14,7 +14,7 @@ from mcbm.llm.packing import Page
 from mcbm.llm.pages import page_request, thumbnails
 from mcbm.llm.requests import Reply, fingerprint, picture_name
 from mcbm.run_folder import RunFolder
-from mcbm.store import FolderBlobs, Ref, Store
+from mcbm.store import Ref, Store
 
 _WORDS = {PRESENT: "present", ABSENT: "absent"}
 
@@ -24,17 +24,11 @@ class Call(NamedTuple):
     files: dict[str, bytes]
 
 
-def open_transcript(run: Path, root: Path | None) -> tuple[Store, Transcript]:
-    """`root` is the run's `store` setting, if it had one."""
-    folder = RunFolder(run)
-    folder.current()
-    if "llm" not in (metrics := json.loads(folder.files.get("metrics.json") or b"{}")):
-        raise InputError(f"No LLM named or labelled the run in {run}, so it has no grids or prompts.")
-    store = Store(FolderBlobs(root or run / "store"))
-    try:
-        return store, store.load(Ref[Transcript]("Transcript", metrics["llm"]["transcript"]))
-    except NotFoundError:
-        raise NotFoundError(f"The calls of {run} are not in {store.blobs}. Pass the run's store to --store.") from None
+def open_transcript(folder: Path) -> tuple[Store, Transcript]:
+    store, run = RunFolder(folder).open_run()
+    if run.llm is None:
+        raise InputError(f"No LLM named or labelled the run in {folder}, so it has no grids or prompts.")
+    return store, store.load(Ref[Transcript]("Transcript", run.llm["transcript"]))
 
 
 def calls_behind(concept: str, image: str | None, transcript: Transcript, store: Store) -> Iterator[Call]:

@@ -1,6 +1,7 @@
 """What the model is asked, and how its answers are read. No prompt holds a class name that the model did not say."""
 
 import json
+import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any
@@ -12,6 +13,10 @@ from mcbm.llm.responses import MALFORMED, Unusable, content, json_object
 KINDS = ("colour", "pattern", "shape", "texture", "material", "part", "setting")
 _ANSWERS = {"yes": PRESENT, "no": ABSENT, "unsure": UNLABELLED}
 _LONGEST_NAME = 60
+# Small models on servers that enforce no schema answer in plain words. Only a reply that is nothing else counts.
+_BARE_ANSWER = re.compile(r"(?:answer: *)?(yes|no|unsure)\.?", re.IGNORECASE)
+_BARE_NAME = re.compile(r"(?:answer: *|name: *|[\w ]{1,200} is (?:the |an? ))?((?:\w+[ -]){0,4}\w+)\.?", re.IGNORECASE)
+_EVASION = re.compile(r"\b(i|sorry|cannot|unable|no|not|none|nothing|unknown|unsure|yes)\b", re.IGNORECASE)
 
 _LABELLING = (
     "Judge each numbered tile on its own: is the concept visible in it? Answer yes, no, or unsure if you cannot tell. "
@@ -37,6 +42,8 @@ def labelling(
     if reference is not None:
         parts += ["Reference images, most of which show the concept. Do not answer for these.", reference]
     parts += [f"Answer for tiles 1 to {count}, in rows of {columns}.", tiles]
+    if columns == 1 and len(names) == 1 and reference is None:
+        parts = [tiles, f"{_subject(domain)}Is {_quoted(names[0])} visible in this image? Answer yes, no or unsure."]
     numbered = _object({str(number + 1): {"$ref": "#/$defs/a"} for number in range(count)})
     schema = _object({letter: {"$ref": "#/$defs/g"} for letter in letters})
     definitions = {"a": {"type": "string", "enum": list(_ANSWERS)}, "g": numbered}
@@ -45,7 +52,10 @@ def labelling(
 
 def read_labels(response: str, concepts: int, count: int) -> list[list[int]]:
     """(concepts, tiles). One number too many, too few or twice means that the model lost count, so none is trusted."""
-    found, numbers = json_object(content(response)), [str(number + 1) for number in range(count)]
+    text = content(response)
+    if concepts == count == 1 and (bare := _BARE_ANSWER.fullmatch(text)):
+        return [[_ANSWERS[bare[1].lower()]]]
+    found, numbers = json_object(text), [str(number + 1) for number in range(count)]
     letters = ascii_uppercase[:concepts]
     if set(found) != set(letters) or any(
         type(part) is not dict or set(part) != set(numbers) for part in found.values()
@@ -73,7 +83,9 @@ def naming(domain: str | None, tiles: Picture, strong: int, count: int, columns:
 
 def read_name(response: str) -> tuple[str, str]:
     """A name, which is empty if the model found none, and its kind."""
-    found = json_object(content(response))
+    text = content(response)
+    bare = None if _EVASION.search(text) else _BARE_NAME.fullmatch(text)
+    found = {"name": bare[1]} if bare else json_object(text)
     if not isinstance(name := found.get("name"), str):
         raise Unusable(MALFORMED)
     name = " ".join(name.split()).strip(" .\"'")
