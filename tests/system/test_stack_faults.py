@@ -201,4 +201,3 @@ def test_four_annotators_are_at_least_three_and_a_half_times_as_fast_as_one(stac
     one = label(12)
 
     assert one / four >= 3.5, f"one took {one:.1f} s and four {four:.1f} s"
-    print(f"one took {one:.1f} s and four {four:.1f} s")
