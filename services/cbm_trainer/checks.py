@@ -18,6 +18,7 @@ _SECOND_OPINION = 0.1  # how much lower both are against another model, which ma
 _CLEAR_YES, _CLEAR_NO = 0.33, 0.7
 _ONE_CLASS = 0.9
 _WITHIN_CLASS = 0.6
+_CONTRADICTIONS = 8  # images on which a person who only ever gives one answer disagrees with the model
 
 
 class Opinion(NamedTuple):
@@ -52,6 +53,9 @@ def examine(logits: Tensor, opinion: Opinion, classes: Tensor, test: Tensor) -> 
     auc, enough, asked = roc_auc(scores, labels), has_both_answers(labels), opinion.asked[~test]
     significant, (within, _) = beats_chance(auc, labels), within_class_auc(scores, labels, kinds)
     present = labels == PRESENT
+    # A person who never sees the thing where the model does leaves no AUC to compute, and has still judged it.
+    mistaken = ((labels != UNLABELLED) & ((scores > 0) != present)).sum(0)
+    heard = enough | ((mistaken >= _CONTRADICTIONS) & (opinion.standing == "person"))
     clear_yes, clear_no = clarity(labels, asked)
     unsure = (clear_yes < _CLEAR_YES) | (clear_no < _CLEAR_NO)
     by_class = torch.zeros(int(classes.max()) + 1, labels.shape[1]).index_add_(0, kinds, present.float())
@@ -62,7 +66,7 @@ def examine(logits: Tensor, opinion: Opinion, classes: Tensor, test: Tensor) -> 
     findings: list[Finding | None] = []
     for index in range(logits.shape[1]):
         independent, value = bool(opinion.independent[index]), float(auc[index])
-        if not asked[:, index].any() or (independent and not enough[index]):
+        if not asked[:, index].any() or (independent and not heard[index]):
             findings.append(None)
             continue
         allowance = _SECOND_OPINION if independent and opinion.standing != "person" else 0

@@ -92,8 +92,13 @@ def _sift(
 ) -> tuple[list[Learnt], list[Dropped]]:
     dropped, passed = [], []
 
-    def drop(source: int, cause: Literal["banned", "too few labels", "failed", "duplicate"], reason: str) -> None:
-        dropped.append(Dropped(name=concepts[source].name, source=source, cause=cause, reason=reason))
+    def drop(
+        source: int,
+        cause: Literal["banned", "too few labels", "failed", "duplicate"],
+        reason: str,
+        twin: int | None = None,
+    ) -> None:
+        dropped.append(Dropped(name=concepts[source].name, source=source, cause=cause, reason=reason, twin=twin))
 
     by_source = {item.source: item for item in learnt}
     for source, concept in enumerate(concepts):
@@ -108,7 +113,9 @@ def _sift(
     if not (drop_failed and passed):
         return passed, dropped
 
-    passed.sort(key=lambda item: (item.finding.standing != "person", -item.finding.strength))
+    # Of two twins, the one that a reviewer labelled or worded stays.
+    worded = {source for source, concept in enumerate(concepts) if concept.renamed or concept.merged}
+    passed.sort(key=lambda item: (item.finding.standing != "person", item.source not in worded, -item.finding.strength))
     rows = features.rows("train")
     logits = _stack(passed)(features.matrix.take(store, rows[spread(len(rows), _SAMPLE)]))
     profiles = normalize(logits - logits.mean(0), dim=0)
@@ -117,8 +124,8 @@ def _sift(
     for index, item in enumerate(passed):
         twins = alike[index, kept].nonzero()[:, 0].tolist()
         if twins and item.finding.standing != "person":
-            twin = concepts[passed[kept[twins[0]]].source]
-            drop(item.source, "duplicate", f"the model cannot tell it from {twin.name!r}, which has better evidence")
+            twin = passed[kept[twins[0]]].source
+            drop(item.source, "duplicate", f"the model cannot tell it from {concepts[twin].name!r}", twin)
         else:
             kept.append(index)
     return sorted((passed[index] for index in kept), key=lambda item: item.source), dropped

@@ -31,13 +31,13 @@ def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref
     """Fresh answers about the names as they stand, so that a name which has come apart from its labels fails.
 
     The local model is asked again about concepts that it labelled, and about any that was renamed. A second model,
-    if the user named one, is asked about all.
+    if the user named one, is asked about all. A merged concept is named after its members, which were asked about.
     """
     store = runner.store
     concepts = store.load(labelled.concepts).concepts
     live = [index for index, concept in enumerate(concepts) if not concept.banned]
     local = labelled_locally(labelled, runner)
-    own = [index for index in live if concepts[index].renamed or index in local]
+    own = [index for index in live if concepts[index].renamed or (index in local and not concepts[index].merged)]
     audits = ask(local_judge(labelled, settings, runner), labelled, labelled.concepts, own, runner) if own else []
     if settings.judge:
         second = local_judge(labelled, settings.model_copy(update={"image_text_model": settings.judge}), runner)
@@ -75,8 +75,14 @@ def local_judge(labelled: Labelled, settings: RunSettings, runner: Runner) -> Ju
 def ask(
     judge: Judge, labelled: Labelled, concepts: Ref[Concepts], which: Sequence[int], runner: Runner
 ) -> list[Ref[Labels]]:
+    if not which:
+        return []
     features = runner.store.load(labelled.features)
     rows = torch.cat([part[spread(len(part), _IMAGES_PER_SPLIT)] for part in map(features.rows, SPLITS)]).int()
+    # Names that are not asked about need no embedding, which often spares loading the model.
+    named, wanted = runner.store.load(concepts), set(which)
+    asked = [item if index in wanted else named.concepts[which[0]] for index, item in enumerate(named.concepts)]
+    concepts = runner.store.save(named.model_copy(update={"concepts": asked}))
     by_name = runner.run(FindSiblings(concepts=concepts, phrasebook=judge.phrasebook, model=judge.model))
     tasks = []
     for shard in torch.tensor(which, dtype=torch.int32).split(_CONCEPTS_PER_SHARD):

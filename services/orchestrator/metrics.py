@@ -1,6 +1,7 @@
 """The contents of metrics.json."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,8 @@ from mcbm.services.orchestrator.verdict import verdict
 from mcbm.store import Store
 
 
-def run_metrics(run: Run, model: Model, store: Store) -> dict[str, Any]:
+def run_metrics(run: Run, model: Model, store: Store, edits: Sequence[str] = ()) -> dict[str, Any]:
+    """`edits` are a reviewer's changes since the fit. The baselines are still those of the fit."""
     concepts = store.load(run.concepts)
     used = [card for card, weights in zip(model.concepts, model.head_weight.T, strict=True) if weights.any()]
     evidence = [card.evidence for card in used if card.evidence]
@@ -36,6 +38,7 @@ def run_metrics(run: Run, model: Model, store: Store) -> dict[str, Any]:
             **{field: mean(field) for field in ("auc", "average_precision", "within_class_auc")},
         },
         "settings": run.settings,
+        "edits": list(edits),
     }
     if run.llm:
         metrics["llm"] = run.llm

@@ -32,7 +32,7 @@ def show(history: History, store: Store, folder: RunFolder) -> dict[str, Any]:
     run = store.load(history.versions[history.current].run)
     outcome = store.load(run.outcome)
     model = store.load(outcome.model)
-    metrics = run_metrics(run, model, store) | {"edits": [version.change for version in history.lineage[1:]]}
+    metrics = run_metrics(run, model, store, [version.change for version in history.lineage[1:]])
     folder.record(history)  # first, so that an interrupted edit is finished by the next command and not lost
     if run.llm is not None:
         metrics["llm"] = run.llm

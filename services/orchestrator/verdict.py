@@ -53,7 +53,10 @@ def _names(names: dict[str, Any], standing: str) -> list[str]:
 
 def _leakage(metrics: dict[str, Any]) -> list[str]:
     model, sentences = metrics["model"], []
-    if random := metrics["baselines"].get("random_names"):
+    if metrics.get("edits"):
+        stale = " The baselines are those of the unedited model." if metrics["baselines"] else ""
+        sentences.append(f"A reviewer has edited the concepts, and could see test accuracy while doing so.{stale}")
+    elif random := metrics["baselines"].get("random_names"):
         sentence = f"Names drawn at random reach {random['accuracy']:.1%}"
         close = random["accuracy"] >= model["accuracy"] - _CLOSE
         sentences.append(sentence + (", so accuracy is no evidence that the names are true." if close else "."))

@@ -120,6 +120,7 @@ class LabelLocally(Task[Labels]):
 
 class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
+    version = 2
     features: Ref[Features]
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # to learn from

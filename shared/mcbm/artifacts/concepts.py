@@ -42,6 +42,7 @@ class Concept(BaseModel, frozen=True):
     phrase: int | None = None  # its place in the phrasebook
     banned: bool = False  # by a reviewer. It stays in the list, because labels refer to concepts by position
     renamed: bool = False  # by a reviewer, after it was labelled
+    merged: bool = False  # by a reviewer: its labels say whether any of several other concepts is present
 
 
 class Concepts(Artifact):

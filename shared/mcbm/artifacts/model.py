@@ -61,6 +61,7 @@ class Dropped(BaseModel, frozen=True):
     source: int
     cause: Literal["banned", "too few labels", "failed", "duplicate"]
     reason: str
+    twin: int | None = None  # for a duplicate, the `source` of the concept that was kept instead
 
 
 class ConceptLayer(ScoreMap):
