@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from mcbm.progress import Silent
+from mcbm.services.cbm_trainer.head.blends import blends
+from mcbm.services.cbm_trainer.head.distillation import distilled_heads
+from mcbm.services.cbm_trainer.head.ncc import ncc
+from mcbm.services.cbm_trainer.head.path import heads_at
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def distil(scores, logits, targets):
+    held_out = scores[:500], logits[:500].argmax(1)
+    return distilled_heads(scores[500:], logits[500:].softmax(1), *held_out, targets, tau=0.95, progress=Silent())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_it_finds_the_few_concepts_that_the_black_box_really_uses(device):
+    torch.manual_seed(0)
+    scores, weight = torch.randn(3000, 40), 2 * torch.eye(10).repeat_interleave(3, dim=1)
+    (choice,) = distil(scores.to(device), (scores[:, :30] @ weight.T).to(device), [3])
+
+    assert torch.equal(choice.head.weight.cpu()[:, :30] > 0.5, weight > 0)
+    assert choice.accuracy > 0.95
+    assert choice.head.converged
+
+
+def test_each_head_is_just_under_its_target_and_closer_to_the_black_box_than_the_elastic_nets():
+    torch.manual_seed(0)
+    latent = torch.randn(3000, 10)
+    scores, logits = latent @ torch.randn(10, 50) / 3 + 0.1 * torch.randn(3000, 50), latent @ torch.randn(10, 12)
+    choices = distil(scores, logits, [3, 6])
+    labels = logits.argmax(1)
+    (rival,) = heads_at(scores[500:], labels[500:], scores[:500], labels[:500], [3])
+
+    for choice in choices:
+        assert 0.93 * choice.target <= ncc(scores[:500], choice.head.weight) == choice.ncc <= choice.target
+        assert choice.head.weight.any(1).all()
+    assert choices[0].accuracy > rival.accuracy
+
+
+def test_with_two_classes_both_are_explained():
+    torch.manual_seed(0)
+    scores = torch.randn(2000, 20)
+    (choice,) = distil(scores, scores @ torch.randn(20, 2), [1])
+
+    assert choice.head.weight.count_nonzero(1).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("balanced", "rare"), [(False, 0.1), (True, 0.5)])
+def test_blends_lie_between_classes(balanced, rare):
+    labels = (torch.arange(100) < 10).long()
+    features = torch.eye(2)[labels]
+    made = blends(
+        features, labels, lambda x: x, count=4000, balanced=balanced, generator=torch.Generator().manual_seed(0)
+    )
+
+    assert made.sum(1) == pytest.approx(torch.ones(4000))
+    assert (made.amax(1) < 1).float().mean() == pytest.approx(0.75, abs=0.03)
+    assert made.argmax(1).float().mean() == pytest.approx(rare, abs=0.05)
