@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from mcbm.services.inference.explanation import Explanation
     from mcbm.services.inference.predictor import Predictor, load
     from mcbm.services.orchestrator.api import fit
+    from mcbm.services.orchestrator.review.api import review
 
-__all__ = ["Explanation", "McbmError", "Predictor", "elastic_net", "fit", "load", "ncc", "nec"]
+__all__ = ["Explanation", "McbmError", "Predictor", "elastic_net", "fit", "load", "ncc", "nec", "review"]
 
 # Imported on first use: torch takes seconds, and `mcbm --help` should not wait for it.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "Predictor": "services.inference.predictor",
     "load": "services.inference.predictor",
     "fit": "services.orchestrator.api",
+    "review": "services.orchestrator.review.api",
 }
 
 
