@@ -56,7 +56,7 @@ def useful_units(activity: Tensor, decoder: Tensor, head: Tensor, coverage: floa
     `activity` is (units,) summed activations, `decoder` (units, width) and `head` (classes, width).
     """
     effect, order = (activity * (decoder @ (head - head.mean(0)).T).norm(dim=1)).sort(descending=True)
-    return order[: int((effect.cumsum(0) < coverage * effect.sum()).sum()) + 1].sort().values
+    return torch.sort(order[: int((effect.cumsum(0) < coverage * effect.sum()).sum()) + 1]).values
 
 
 @paid(UnitNames)

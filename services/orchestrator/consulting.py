@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mcbm.artifacts.concepts import Concepts, Dictionary
@@ -65,11 +66,15 @@ class Consultant:
         runner.progress.note(labelling_estimate(shards, concepts, settings, self._trial, store).sentence(settings.llm))
 
         def ask(shards: Sequence[Ref[Questions]]) -> list[Ref[Labels]]:
-            common = {"features": features, "concepts": concepts, "references": references, "domain": settings.domain}
-            tasks = [
-                LabelWithLlm(llm=self._llm, questions=shard, grid=self._grid, seed=settings.seed, **common)  # type: ignore[arg-type]
-                for shard in shards
-            ]
+            task = partial(
+                LabelWithLlm,
+                llm=self._llm,
+                features=features,
+                concepts=concepts,
+                references=references,
+                grid=self._grid,
+            )
+            tasks = [task(questions=shard, domain=settings.domain, seed=settings.seed) for shard in shards]
             self._answers += (refs := self._purse.map(tasks))
             results = [store.load(ref) for ref in refs]
             self._check(LabelWithLlm.activity, _outcomes([store.load(ref) for ref in self._answers]))

@@ -40,8 +40,8 @@ def calls_behind(concept: str, image: str | None, transcript: Transcript, store:
         raise NotFoundError(f"The LLM was asked about no concept {concept!r}. The nearest are: {', '.join(near)}.")
     index, photos = names.index(wanted), features.photos["name"].to_pylist()
     row = None if image is None else _row(image, features)
-    for ref in transcript.names if row is None else []:
-        for item in store.load(ref).names:
+    for shard in transcript.names if row is None else []:
+        for item in store.load(shard).names:
             if item.unit in named.concepts[index].units:
                 yield from (_call(f"named unit {item.unit} {item.name!r}", name, {}, store) for name in item.replies)
     for ref in transcript.answers:

@@ -21,6 +21,7 @@ from mcbm.progress import Silent
 from mcbm.sample import CLASSES, PARTS
 from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
 from mcbm.services.cli.main import app
+from mcbm.services.concept_namer.llm_stage import useful_units
 from mcbm.services.orchestrator.consulting import Consultant
 from mcbm.services.orchestrator.dry_run import forecast
 from mcbm.services.orchestrator.pipeline import find_units
@@ -243,3 +244,47 @@ def test_the_estimate_is_within_a_fifth_of_the_bill(lab):
         consultant.label(lab.features, consultant.name(lab.features, lab.dictionary))
 
     assert sum(item.tokens.cost(settings.llm.prices) for item in estimates) == pytest.approx(server.cost, rel=0.2)
+
+
+def test_once_names_are_stored_the_estimate_knows_which_merged(lab):
+    with LlmServer(lab.album) as server:
+        consultant, settings = lab.start(server, "paper"), lab.settings(server, "paper", {})
+        concepts = consultant.name(lab.features, lab.dictionary)
+        labelling = forecast(lab.source, settings, Embedded(Context(lab.store)), lab.run).estimates[-1].tokens
+        consultant.label(lab.features, concepts)
+
+    assert labelling.calls == sum(call["kind"] == "labelling" for call in server.calls)
+    assert labelling.input + labelling.output == pytest.approx(server.tokens("labelling"), rel=0.2)
+
+
+def test_a_dry_run_on_a_large_set_runs_no_stage_and_gives_an_upper_limit(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("mcbm.services.orchestrator.dry_run._QUICK", 10)
+    store, dataset = Store(FolderBlobs(tmp_path)), lab.store.load(lab.source)
+    store.save(lab.store.load(dataset.backbone))
+    settings = fit_settings(None, {"recipe": "paper", "llm": {"model": "m"}}).for_run()
+
+    estimates = forecast(store.save(dataset), settings, Embedded(Context(store)), lab.run).estimates
+
+    assert [item.tokens.calls for item in estimates] == [1, 512, 512 * 41]
+    assert not store.blobs.names("tasks")
+
+
+@pytest.mark.parametrize(("tolerance", "rounds"), [(1, 2), (0, 4)])
+def test_rounds_ask_about_new_training_images_until_a_concept_is_calm_or_full(lab, tolerance, rounds):
+    with LlmServer(lab.album) as server:
+        settings = {"labels": 60, "step": 10, "test": 4, "tolerance": tolerance}
+        refs = lab.start(server, rounds=settings).label(lab.features, lab.concepts)
+
+    shards = [lab.store.load(ref) for ref in refs]
+    pairs = [pair for shard in shards for pair in zip(shard.concepts.tolist(), shard.rows.tolist(), strict=True)]
+    later = [shard for shard in shards if not shard.random.any()]
+    assert len(set(pairs)) == len(pairs)
+    assert max(Counter(concept for concept, _ in pairs).values()) <= 60
+    assert max(Counter(concept for shard in later for concept in set(shard.concepts.tolist())).values()) == rounds
+    assert all(torch.isin(shard.rows, lab.store.load(lab.features).rows("train")).all() for shard in later)
+
+
+def test_a_unit_that_moves_all_classes_alike_is_not_named():
+    head = torch.tensor([[1.0, 5.0, 0.0], [-1.0, 5.0, 2.0]])
+
+    assert useful_units(torch.ones(3), torch.eye(3), head, 0.98).tolist() == [0, 2]

@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -27,11 +27,15 @@ def grid(jpegs: Sequence[bytes], columns: int, pixels: int, *, numbered: bool = 
     digest = hashlib.sha256(f"{columns} {pixels} {numbered}".encode())
     for jpeg in jpegs:
         digest.update(hashlib.sha256(jpeg).digest())
-
-    def draw() -> bytes:
-        return draw_grid([_tile(jpeg, pixels // columns - 2 * _GAP) for jpeg in jpegs], columns, pixels, numbered)
-
+    draw = partial(_draw if numbered else _draw_reference, tuple(jpegs), columns, pixels, numbered)
     return Picture(digest.hexdigest(), *grid_size(len(jpegs), columns, pixels), draw)
+
+
+def _draw(jpegs: tuple[bytes, ...], columns: int, pixels: int, numbered: bool) -> bytes:
+    return draw_grid([_tile(jpeg, pixels // columns - 2 * _GAP) for jpeg in jpegs], columns, pixels, numbered)
+
+
+_draw_reference = lru_cache(maxsize=64)(_draw)  # every call about a concept shows the same one
 
 
 def draw_grid(images: Sequence[Image.Image], columns: int, pixels: int, numbered: bool = True) -> bytes:
@@ -46,13 +50,13 @@ def draw_grid(images: Sequence[Image.Image], columns: int, pixels: int, numbered
     return buffer.getvalue()
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)
 def _tile(jpeg: bytes, side: int) -> Image.Image:
     return _fitted(Image.open(io.BytesIO(jpeg)).convert("RGB"), side)
 
 
 def _fitted(image: Image.Image, side: int) -> Image.Image:
-    return image if image.size == (side, side) else ImageOps.pad(image, (side, side), color="white")
+    return image if image.size == (side, side) else ImageOps.pad(image, (side, side), Image.Resampling.HAMMING, "white")
 
 
 @cache
