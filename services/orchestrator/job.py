@@ -15,6 +15,7 @@ from mcbm.logs import log, log_context
 from mcbm.progress import Cancelled, Progress
 from mcbm.service_settings import OrchestratorSettings, S3Settings
 from mcbm.services.orchestrator import demand
+from mcbm.services.orchestrator.metrics import run_metrics
 from mcbm.services.orchestrator.pipeline import run_pipeline
 from mcbm.services.orchestrator.remote import Remote
 from mcbm.services.orchestrator.runs import Runs, RunStatus, Step
@@ -123,12 +124,14 @@ def _fit(reporter: Reporter, runs: Runs, store: Store, server: OrchestratorSetti
         patience=server.wait_seconds,
     )
     result = run_pipeline(dataset, settings, runner, account=hashlib.sha256(status.name.encode()).hexdigest())
-    outcome = store.load(store.load(result).outcome)
+    run = store.load(result)
+    outcome = store.load(run.outcome)
+    metrics = run_metrics(run, store.load(outcome.model), store)
     if runs.is_cancelled(status.id):
         raise Cancelled
     store.link(f"galleries/{outcome.model.digest}", outcome.gallery)
     store.link(f"models/{status.name}", outcome.model)
-    status.result, status.metrics = result, outcome.metrics
+    status.result, status.metrics = result, metrics
 
 
 def _import_once(

@@ -31,7 +31,7 @@ class RunStatus(BaseModel):
     notes: list[str] = Field([], description="What the user should know, such as skipped files")
     error: str | None = Field(None, description="The stage that failed, and why")
     result: Ref[Any] | None = Field(None, description="The `Run` artifact")
-    metrics: dict[str, Any] | None = Field(None, description="The finished model's figures")
+    metrics: dict[str, Any] | None = Field(None, description="What metrics.json would hold")
 
     @property
     def finished(self) -> bool:

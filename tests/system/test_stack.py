@@ -90,8 +90,7 @@ def test_a_run_passes_through_every_service_and_the_served_model_explains_a_phot
 def test_the_model_and_its_metrics_are_the_embedded_runs(stack, shapes, embedded):
     metrics = json.loads((embedded / "metrics.json").read_text())
 
-    assert {"black_box", "model", "curve"} <= shapes["metrics"].keys()
-    assert shapes["metrics"] == {name: metrics[name] for name in shapes["metrics"]}
+    assert shapes["metrics"] == metrics
     assert store_of(stack).find("models/shapes") == RunFolder(embedded).current()
 
 
@@ -116,6 +115,7 @@ def test_fit_sends_only_what_is_missing_outlives_the_orchestrator_and_brings_the
     assert not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE
     assert uploads() == before
     assert RunFolder(tmp_path / "again").current() == RunFolder(embedded).current()
+    assert (tmp_path / "again" / "report.html").is_file()
 
 
 def test_fit_takes_images_in_s3_with_local_files_and_ctrl_c_cancels(stack, shapes, tmp_path):
