@@ -108,8 +108,9 @@ def _stop_vouching(draft: Draft, source: int, old: str) -> None:
     for place, shard in enumerate(draft.shards()):
         if shard.standing == "person" and (own := shard.concepts == source).any():
             draft.labels[place] = draft.store.save(some_of(shard, ~own))
-            update = {"standing": "model", "annotator": f"{shard.annotator} (for {old!r})"}
-            demoted.append(some_of(shard, own).model_copy(update=update))
+            part = some_of(shard, own)
+            update = {"standing": "model", "annotator": f"{shard.annotator} (for {old!r})", "targeted": ~part.random}
+            demoted.append(part.model_copy(update=update))
     draft.add_labels(*demoted)
 
 

@@ -1,0 +1,56 @@
+import csv
+import os
+import shutil
+
+import pytest
+
+import mcbm
+from mcbm.progress import Silent
+from mcbm.run_folder import RunFolder
+from mcbm.sample import CLASSES
+from mcbm.services.orchestrator.review.draft import Draft
+
+
+@pytest.fixture
+def run(sample_run, tmp_path):
+    """A copy of the sample run that shares its store."""
+    copy = RunFolder(shutil.copytree(sample_run, tmp_path / "shapes"))
+    history = copy.history()
+    store = os.path.relpath((sample_run / history.store).resolve(), copy.path.resolve())
+    copy.record(history.model_copy(update={"store": store}))
+    return copy.path
+
+
+@pytest.fixture
+def review(run):
+    return mcbm.review(run, progress=Silent())
+
+
+@pytest.fixture
+def draft(sample_run):
+    """For edits that need no new model."""
+    return Draft(*RunFolder(sample_run).open_run(), Silent())
+
+
+@pytest.fixture
+def table(draft, tmp_path):
+    """Writes a table of true labels. Each column is a function of an image's class and its place in the table."""
+    features = draft.features
+    images = sorted(zip(features.photos["name"].to_pylist(), features.labels.tolist(), strict=True))
+
+    def write(columns, path=str, keep=lambda name: True):
+        with (tmp_path / "truth.csv").open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["path", *columns])
+            for place, (name, label) in enumerate(images):
+                if keep(name):
+                    writer.writerow([path(name), *(cell(features.classes[label], place) for cell in columns.values())])
+        return tmp_path / "truth.csv"
+
+    return write
+
+
+@pytest.fixture
+def has():
+    """A column that says whether an image has a part."""
+    return lambda part, yes="yes", no="no": lambda label, place: yes if part in CLASSES[label] else no
