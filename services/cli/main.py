@@ -5,7 +5,7 @@ import sys
 import typer
 
 from mcbm.errors import McbmError
-from mcbm.services.cli import check, explain, export, fit, labels, sample, serve, service, stack
+from mcbm.services.cli import check, concepts, explain, export, fit, labels, report, sample, serve, service, stack
 from mcbm.services.cli.terminal import complain
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for command in (
     fit.fit,
     explain.explain,
     serve.serve,
+    report.report,
     export.export,
     labels.labels,
     sample.sample,
@@ -28,6 +29,7 @@ for command in (
     service.service,
 ):
     app.command()(command)
+app.add_typer(concepts.app, name="concepts")
 
 
 def main() -> None:

@@ -1,11 +1,13 @@
 """From a finished run in the store to the files of a run folder."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from mcbm.artifacts.run import Run
 from mcbm.run_folder import History, RunFolder, Version
 from mcbm.services.orchestrator.metrics import run_metrics
+from mcbm.services.orchestrator.report import REPORT, write_report
 from mcbm.store import FolderBlobs, Ref, Store
 
 
@@ -27,14 +29,20 @@ def publish(ref: Ref[Run], store: Store, folder: RunFolder, edit: str | None = N
     return show(History(store=local or None, versions=versions, current=current), store, folder)
 
 
-def show(history: History, store: Store, folder: RunFolder) -> dict[str, Any]:
-    """Write the files of the history's current version, and return its metrics."""
+def show(history: History, store: Store, folder: RunFolder, *, force: bool = False) -> dict[str, Any]:
+    """Write the files of the history's current version, and return its metrics. `force` renews an up-to-date report."""
     run = store.load(history.versions[history.current].run)
     outcome = store.load(run.outcome)
-    model = store.load(outcome.model)
+    model, gallery = store.load(outcome.model), store.load(outcome.gallery)
     metrics = run_metrics(run, model, store, [version.change for version in history.lineage[1:]])
     folder.record(history)  # first, so that an interrupted edit is finished by the next command and not lost
-    if run.llm is not None:
-        metrics["llm"] = run.llm
-    folder.publish(model, store.load(outcome.gallery), metrics)
+    folder.publish(model, gallery, metrics)
+    write_report(folder, run, model, gallery, metrics, store, force=force)
     return metrics
+
+
+def rewrite_report(folder: RunFolder) -> Path:
+    store, _ = folder.open_run()
+    if history := folder.history():
+        show(history, store, folder, force=True)
+    return folder.path / REPORT
