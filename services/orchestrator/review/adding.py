@@ -92,11 +92,14 @@ def _give_way(draft: Draft, others: Sequence[int], added: Sequence[int]) -> None
     What they would add on top is no reason to keep them: it is accuracy under names that may be false.
     """
     by_person = {i for shard in draft.shards() if shard.standing == "person" for i in shard.concepts.unique().tolist()}
-    weak = [card.source for card in draft.model.concepts if card.weak and card.source in set(others) - by_person]
+    unconfirmed = set(others) - by_person
+    weak = [card.source for card in draft.model.concepts if card.weak and card.source in unconfirmed]
     if not weak:
         return
     concepts, notes = list(draft.concepts), list(draft.notes)
-    draft.ban(weak, spare=[*added, *by_person])
+    # Once every model-labelled concept has gone, their failed siblings say nothing about the names that remain.
+    all_gone = all(card.source in weak or card.source not in unconfirmed for card in draft.model.concepts)
+    draft.ban(unconfirmed if all_gone else weak, spare=[*added, *by_person])
     before = draft.outcome.metrics["model"]["validation"]["accuracy"]
     try:
         after = draft.store.load(draft.store.load(draft.build()).outcome).metrics["model"]["validation"]["accuracy"]

@@ -170,7 +170,7 @@ def _answers(draft: Draft, path: Path) -> list[tuple[int, Item, int]]:
                 "table of your own, use `mcbm concepts add`."
             )
         item = sheets[key][number - 1]
-        if "question" in row.cells and loosely(row["question"]) != loosely(question(item.concept)):
+        if row.get("question") and loosely(row["question"]) != loosely(question(item.concept)):
             raise InputError(
                 f"{where}: this image was exported with the question {question(item.concept)!r}. Restore the "
                 "question, and if the sheet was sorted, check that whole rows moved."

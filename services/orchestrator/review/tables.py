@@ -87,6 +87,8 @@ def _match(path: Path, table: list[Row], headers: list[str], features: Features)
     lines: dict[int, Row] = {}
     strays = []
     for record in table:
+        if not any(record[name] for name in headers):
+            continue
         cell = _spelling(record["path"])
         row = names.get(cell)
         if row is None:
@@ -103,6 +105,8 @@ def _match(path: Path, table: list[Row], headers: list[str], features: Features)
             if clashes:
                 where = f"{path}, lines {first.line} and {record.line}"
                 raise InputError(f"{where} are about one image and differ in {clashes[0]!r}. Keep one.")
+    if not lines and not strays:
+        raise InputError(f"{path} has nothing under {quoted(headers)}. Fill in the labels.")
     if not lines:
         raise InputError(
             f"No path in {path} is an image of this run: line {table[0].line} has {table[0]['path'][:200]!r}. Write "
@@ -116,7 +120,11 @@ def _spelling(path: str) -> str:
 
 
 def _meaning(cell: str) -> int | str:
-    return loosely(_words(cell)) if (value := answer(cell)) is None else value
+    return _category(cell) if (value := answer(cell)) is None else value
+
+
+def _category(cell: str) -> str:
+    return loosely(_words(cell)).removesuffix(".")
 
 
 def _concepts(path: Path, header: str, records: list[Row]) -> dict[str, Tensor]:
@@ -140,7 +148,7 @@ def _concepts(path: Path, header: str, records: list[Row]) -> dict[str, Tensor]:
         )
     if len(counts) > MAX_VALUES or max(counts.values()) < LEAST_LABELS:
         raise _UnfitError(f"it has {len(counts):,} different values, as free text does")
-    spelt = {meanings[cell]: loosely(_words(cell)) for cell in sorted(meanings)}
+    spelt = {meanings[cell]: _category(cell) for cell in sorted(meanings)}
     codes = {meaning: code for code, meaning in enumerate(sorted(counts, key=spelt.__getitem__))}
     coded = torch.tensor([codes.get(meanings[cell], -1) for cell in cells])
     return {

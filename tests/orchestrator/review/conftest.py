@@ -5,18 +5,35 @@ import shutil
 import pytest
 
 import mcbm
+from mcbm.artifacts.concepts import Concept
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
-from mcbm.sample import CLASSES
+from mcbm.sample import CLASSES, PARTS
+from mcbm.services.orchestrator.auditing import ask, local_judge
+from mcbm.services.orchestrator.publishing import publish
 from mcbm.services.orchestrator.review.draft import Draft
 
 
+@pytest.fixture(scope="session")
+def parts_run(sample_run, tmp_path_factory):
+    """The sample run with exactly its five parts as concepts, however the namer words them."""
+    draft = Draft(*RunFolder(sample_run).open_run(), Silent())
+    draft.concepts = [Concept(name=part, units=[]) for part in PARTS]
+    labelled = draft.labelled()
+    judge = local_judge(labelled, draft.settings, draft.runner)
+    draft.labels = ask(judge, labelled, labelled.concepts, range(len(PARTS)), draft.runner)
+    folder = RunFolder(tmp_path_factory.mktemp("parts"))
+    folder.claim()
+    publish(draft.build(), draft.store, folder)
+    return folder.path
+
+
 @pytest.fixture
-def run(sample_run, tmp_path):
-    """A copy of the sample run that shares its store."""
-    copy = RunFolder(shutil.copytree(sample_run, tmp_path / "shapes"))
+def run(parts_run, tmp_path):
+    """A copy that shares its store."""
+    copy = RunFolder(shutil.copytree(parts_run, tmp_path / "shapes"))
     history = copy.history()
-    store = os.path.relpath((sample_run / history.store).resolve(), copy.path.resolve())
+    store = os.path.relpath((parts_run / history.store).resolve(), copy.path.resolve())
     copy.record(history.model_copy(update={"store": store}))
     return copy.path
 
@@ -27,9 +44,9 @@ def review(run):
 
 
 @pytest.fixture
-def draft(sample_run):
+def draft(parts_run):
     """For edits that need no new model."""
-    return Draft(*RunFolder(sample_run).open_run(), Silent())
+    return Draft(*RunFolder(parts_run).open_run(), Silent())
 
 
 @pytest.fixture

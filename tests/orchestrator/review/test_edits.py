@@ -147,3 +147,17 @@ def test_any_of_several_labels_is_known_only_if_every_reading_of_the_unknowns_ag
     least, most = any(label == 1 for label in labels), any(label != 0 for label in labels)
 
     assert edits.any_present(torch.tensor([labels])).item() == (int(least) if least == most else -1)
+
+
+def test_the_commands_export_import_add_and_merge(run, review, table, has, tmp_path):
+    sheet = tmp_path / "sheet" / "labels.csv"
+    assert str(sheet) in cli("label", run, "--export", sheet.parent, "red circle", "--images", 5)
+    sheet.write_bytes(sheet.read_bytes().replace(b',""', b",no", 1))
+    path = table({"disc": has("red circle"), "box": has("blue square"), "star": has("yellow star")})
+
+    assert "do not decide 'red circle'" in cli("label", run, "--import", sheet)
+    assert json.loads(cli("add", run, "--table", path, "--columns", "Disc, box", "--json"))["gained"] == ["disc", "box"]
+    assert "Gained 'disc or box'" in cli("merge", run, "disc", "box")
+    assert "Disc or box" in cli("rename", run, "disc or box", "Disc or box")
+    assert "undo rename" in cli("undo", run)
+    assert next(entry for entry in review.list() if entry.name == "disc or box").judge == "truth.csv"

@@ -14,7 +14,7 @@ def add(draft, path, columns=(), replace=False, keep_weak=False):
 
 
 def first_part(label, place):
-    return (str.upper if place % 2 else str)(CLASSES[label][0])
+    return (str.upper if place % 2 else str)(CLASSES[label][0]) + "." * (place % 5 == 0)
 
 
 def test_a_table_replaces_the_concepts_and_verifies_its_own(run, review, table, has):
