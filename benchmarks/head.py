@@ -1,4 +1,4 @@
-"""The head's solver, its path and NCC, each beside its peers. Run with `python -m benchmarks.head`."""
+"""The head's solver, its path and NCC, each beside its peers."""
 
 import math
 import shutil
@@ -17,7 +17,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from benchmarks.table import Row, markdown
+from benchmarks.setup import Bench
+from benchmarks.table import Row
+from mcbm.run_folder import RunFolder
 from mcbm.services.cbm_trainer.head.elastic_net import ConvergenceWarning, elastic_net
 from mcbm.services.cbm_trainer.head.ncc import ncc, nec
 from mcbm.services.cbm_trainer.head.path import heads_at
@@ -32,6 +34,15 @@ GLMNET_THRESHOLD = 1e-7  # its default
 
 Result = TypeVar("Result")
 Fit = tuple[Tensor, Tensor]  # weight (classes, concepts), bias (classes,)
+
+
+def run(bench: Bench) -> list[Row]:
+    """The first problem is real: the z-normalised concept scores of a run's training images."""
+    store, stored = RunFolder(bench.fit(bench.main_set)).open_run()
+    features, layer = store.load(stored.features), store.load(stored.layer)
+    rows = features.rows("train")
+    scores = (layer.logits(features.matrix.take(store, rows)) - layer.mean) / layer.std
+    return [*measure(scores, features.labels[rows]), *measure_path(), *measure_ncc()]
 
 
 def generate(images: int, concepts: int, classes: int, seed: int = 0) -> tuple[Tensor, Tensor]:
@@ -161,7 +172,3 @@ def _glmnet(scores: Tensor, labels: Tensor, lams: Tensor) -> tuple[float, list[F
         result = torch.from_numpy(np.fromfile(Path(folder, "result")))
     coefficients = result[1:].view(-1, len(lams), scores.shape[1] + 1)
     return float(result[0]), [(fit[:, 1:], fit[:, 0]) for fit in coefficients.unbind(1)]
-
-
-if __name__ == "__main__":
-    print(markdown([*measure(*generate(1350, 130, 50)), *measure_path(), *measure_ncc()]))  # noqa: T201

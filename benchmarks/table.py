@@ -23,7 +23,17 @@ class Row:
         return self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
 
 
-def markdown(rows: Iterable[Row]) -> str:
+@dataclass(frozen=True)
+class Table:
+    """For figures that are not a race with one peer."""
+
+    header: list[str]
+    lines: list[list[str]]
+
+
+def markdown(rows: Iterable[Row] | Table) -> str:
+    if isinstance(rows, Table):
+        return "\n".join(f"| {' | '.join(line)} |" for line in (rows.header, ["---"] * len(rows.header), *rows.lines))
     lines = ["| Work | mcbm | Peer | Peer's figure | Ratio | Note |", "|---|--:|---|--:|--:|---|"]
     for row in rows:
         ours, theirs = (_figure(value, f" {row.unit}") for value in (row.ours, row.theirs))

@@ -51,7 +51,7 @@ def examine(logits: Tensor, opinion: Opinion, classes: Tensor, test: Tensor) -> 
     """
     scores, labels, kinds = logits[~test], opinion.values[~test], classes[~test]
     auc, enough, asked = roc_auc(scores, labels), has_both_answers(labels), opinion.asked[~test]
-    significant, (within, _) = beats_chance(auc, labels), within_class_auc(scores, labels, kinds)
+    significant, within = beats_chance(auc, labels), within_class_auc(scores, labels, kinds)
     present = labels == PRESENT
     # A person who never sees the thing where the model does leaves no AUC to compute, and has still judged it.
     mistaken = ((labels != UNLABELLED) & ((scores > 0) != present)).sum(0)
@@ -95,7 +95,7 @@ def examine(logits: Tensor, opinion: Opinion, classes: Tensor, test: Tensor) -> 
 
 def _evidence(scores: Tensor, labels: Tensor, classes: Tensor) -> list[Evidence]:
     present, absent = (labels == PRESENT).sum(0).tolist(), (labels == ABSENT).sum(0).tolist()
-    figures = roc_auc(scores, labels), average_precision(scores, labels), within_class_auc(scores, labels, classes)[0]
+    figures = roc_auc(scores, labels), average_precision(scores, labels), within_class_auc(scores, labels, classes)
     return [
         Evidence(present=yes, absent=no, auc=known(auc), average_precision=known(ap), within_class_auc=known(within))
         for yes, no, auc, ap, within in zip(present, absent, *(figure.tolist() for figure in figures), strict=True)

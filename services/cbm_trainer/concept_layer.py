@@ -71,7 +71,7 @@ def _largest_curvature(inputs: Tensor, importance: Tensor, decay: Tensor) -> Ten
     for _ in range(10):
         direction = torch.nn.functional.normalize(direction, dim=0)
         direction = inputs.T @ (importance * (inputs @ direction)) / 4 + decay * direction
-    return direction.norm(dim=0).clamp(min=1)
+    return direction.square().sum(0).sqrt().clamp(min=1)
 
 
 def presence_thresholds(logits: Tensor, labels: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from mcbm.services.cbm_trainer.concept_layer import LayerSolver, Linear, presenc
 from mcbm.services.cbm_trainer.evidence import roc_auc
 
 _FOLDS = 3
-_AS_GOOD = 0.01  # of AUC
+_AS_GOOD = 0.002  # of AUC
+_OWN_SAY = 0.25  # one concept's AUC is noisy, so the mean of all decides the rest
 
 
 class Validated(NamedTuple):
@@ -34,6 +35,7 @@ def fit_validated(features: Tensor, labels: Tensor, weight_decays: Sequence[floa
             unseen[fold::_FOLDS] = layer(features[fold::_FOLDS])
         trials.append(unseen)
     aucs = torch.stack([roc_auc(unseen, labels) for unseen in trials])
+    aucs = aucs.nanmean(1, keepdim=True).lerp(aucs.nan_to_num(0.5), _OWN_SAY)
     chosen = ((aucs >= aucs.amax(0) - _AS_GOOD) * torch.arange(len(aucs), device=aucs.device)[:, None]).amax(0)
 
     weight, bias = features.new_empty(labels.shape[1], features.shape[1]), features.new_empty(labels.shape[1])

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
 
+_LEAST_PAIRS = 100
+
 
 def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
     """Per concept, from (images, concepts) scores and ternary labels. NaN where one of the answers never came."""
@@ -23,8 +25,8 @@ def average_precision(scores: Tensor, labels: Tensor) -> Tensor:
     return (precision * present).sum(0) / present.sum(0)
 
 
-def within_class_auc(scores: Tensor, labels: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-    """ROC-AUC over pairs of images from one class, and the number of such pairs, per concept.
+def within_class_auc(scores: Tensor, labels: Tensor, classes: Tensor) -> Tensor:
+    """ROC-AUC over pairs of images from one class, per concept. NaN where there are too few such pairs.
 
     A score that only detects classes cannot order these pairs, whatever its overall AUC.
     """
@@ -34,7 +36,7 @@ def within_class_auc(scores: Tensor, labels: Tensor, classes: Tensor) -> tuple[T
         count = (own == PRESENT).sum(0) * (own == ABSENT).sum(0)
         right += count * roc_auc(scores[members], own).nan_to_num()
         pairs += count
-    return right / pairs, pairs
+    return (right / pairs).masked_fill(pairs < _LEAST_PAIRS, torch.nan)
 
 
 def beats_chance(auc: Tensor, labels: Tensor) -> Tensor:

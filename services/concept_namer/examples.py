@@ -7,13 +7,17 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from mcbm.artifacts.concepts import Dictionary
 from mcbm.artifacts.data import Features
 from mcbm.backbone.runtime import Backbone
+from mcbm.progress import Progress
 from mcbm.sampling import find_candidates, without
+from mcbm.siglip import region_windows
 from mcbm.store import Store
 
+_GRID = 16
 _DIMMED = 0.25  # how much light is left where the saliency is 0
 
 
@@ -47,16 +51,36 @@ def highlighted(
     rows: Sequence[Tensor], directions: Tensor, features: Features, backbone: Backbone, store: Store
 ) -> Iterator[list[Image.Image]]:
     """For each of `directions` (units, width), its `rows` with all but their salient parts dimmed."""
-    height, width = backbone.spec.preprocess.size
     for start in range(0, len(rows), 256):  # one pass over the thumbnails serves many units
         group = rows[start : start + 256]
         thumbnails = features.thumbnails.take(store, torch.cat(list(group)))
         for offset, unit_rows in enumerate(group):
             images, thumbnails = thumbnails[: len(unit_rows)], thumbnails[len(unit_rows) :]
-            pixels = np.stack([np.asarray(image.resize((width, height))) for image in images])
-            maps = backbone.run(torch.from_numpy(pixels), maps=True).maps
-            assert maps is not None
-            yield [dim(*pair) for pair in zip(images, saliency(maps, directions[start + offset]), strict=True)]
+            heat = saliency(_maps(images, backbone), directions[start + offset])
+            yield [dim(*pair) for pair in zip(images, heat, strict=True)]
+
+
+def salient_regions(
+    rows: Tensor, directions: Tensor, features: Features, backbone: Backbone, store: Store, progress: Progress
+) -> Tensor:
+    """For each of `rows` and its unit's direction, the embedded region of that image with the most saliency."""
+    images, owners = rows.unique(return_inverse=True)
+    thumbnails, regions = features.thumbnails.take(store, images), torch.empty_like(rows)
+    windows = region_windows(_GRID)[1:].float()
+    for index in range(len(images)):
+        maps, mine = _maps([thumbnails.pop(0)], backbone), (owners == index).nonzero()[:, 0]
+        heat = torch.stack([saliency(maps, directions[place]) for place in mine])
+        regions[mine] = 1 + (interpolate(heat, size=_GRID, mode="bilinear").flatten(1) @ windows.T).argmax(1)
+        progress.update("Finding where units look", index + 1, len(images))
+    return regions
+
+
+def _maps(images: Sequence[Image.Image], backbone: Backbone) -> Tensor:
+    height, width = backbone.spec.preprocess.size
+    pixels = np.stack([np.asarray(image.resize((width, height))) for image in images])
+    maps = backbone.run(torch.from_numpy(pixels), maps=True).maps
+    assert maps is not None
+    return maps
 
 
 def saliency(maps: Tensor, direction: Tensor) -> Tensor:

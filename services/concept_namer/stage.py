@@ -8,11 +8,10 @@ from mcbm.artifacts.data import Features
 from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
-from mcbm.image_text import image_text
 from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
 from mcbm.sampling import spread
 from mcbm.services.concept_namer import llm_stage
-from mcbm.services.concept_namer.examples import choose_examples, highlighted
+from mcbm.services.concept_namer.examples import choose_examples, salient_regions
 from mcbm.services.concept_namer.matching import among_clear, best_matches, contrast, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
@@ -27,19 +26,20 @@ def name_locally(task: NameLocally, context: Context) -> Concepts:
     store, settings = context.store, task.settings
     features, dictionary, book = store.load(task.features), store.load(task.dictionary), store.load(task.phrasebook)
     examples = choose_examples(features, dictionary, settings.examples, task.seed, store)
-    rows = [part for pair in examples for part in pair]
-    seen = store.load(task.embeddings).take(store, torch.cat(rows)).split([len(part) for part in rows])
+    embeddings, sizes = store.load(task.embeddings), [len(pair.strong) for pair in examples]
+    rows = torch.cat([pair.strong for pair in examples])
+    strong = embeddings.take(store, rows)
+    inactive = embeddings.take(store, torch.cat([pair.inactive for pair in examples]))
     if settings.saliency:
         backbone = stored_backbone(features.backbone, store, context.device, task.model.precision)
-        dimmed = highlighted([pair.strong for pair in examples], dictionary.decoder, features, backbone, store)
+        directions = dictionary.decoder.repeat_interleave(torch.tensor(sizes), dim=0)
+        regions = salient_regions(rows, directions, features, backbone, store, context.progress)
+        strong = torch.stack([strong[:, 0], strong[torch.arange(len(rows)), regions]], dim=1)
 
     contrasts = torch.zeros(len(examples), len(book.texts))
-    for unit in range(len(examples)):
-        strong = seen[2 * unit]
-        if settings.saliency:
-            # The whole images still count: dimming alone would make every unit "dark".
-            strong = torch.cat([strong, image_text(task.model, context.device).embed_images(next(dimmed))])
-        contrasts[unit] = contrast(book.judge(strong), book.judge(seen[2 * unit + 1]).probabilities) * book.nameable
+    pairs = zip(strong.split(sizes), inactive.split([len(pair.inactive) for pair in examples]), strict=True)
+    for unit, (active, others) in enumerate(pairs):
+        contrasts[unit] = contrast(book.judge(active), book.judge(others).probabilities) * book.nameable
         context.progress.update(task.activity, unit + 1, len(examples))
 
     if settings.distinct:

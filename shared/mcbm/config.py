@@ -37,8 +37,8 @@ def resolve(kind: type[S], given: Mapping[str, Any]) -> S:
 class _Loader(yaml.SafeLoader):
     """Refuses two things that YAML allows: a repeated key, which hides a value, and aliases, which can explode."""
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        if self.check_event(yaml.AliasEvent):
             raise ValueError("aliases (*name) are not supported")
         return super().compose_node(parent, index)
 

@@ -35,7 +35,9 @@ class SaeSettings(Section):
 
 class NamerSettings(Section):
     examples: PositiveInt = Field(10, le=100, description="Strong images per unit, and as many inactive ones")
-    saliency: bool = Field(False, description="The local namer also looks at examples dimmed outside their saliency")
+    saliency: bool = Field(
+        False, description="The local namer sees only the salient region of each strong example, and the whole"
+    )
     distinct: bool = Field(True, description="A unit whose best name is taken may have another that fits")
     merge_cosine: Share = Field(0.98, description="Names with embeddings more alike than this become one concept")
 

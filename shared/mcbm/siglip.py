@@ -36,11 +36,7 @@ def pool_regions(head: Any, patches: Tensor) -> Tensor:
     A whole image's embedding mixes up what belongs together: a yellow star beside a purple heart is closest to
     "purple star". A window's does not, and all of them cost about 1% of the encoder's time.
     """
-    attention, side = head.attention, int(patches.shape[1] ** 0.5)
-    places = torch.arange(side, device=patches.device)
-    spans = torch.stack([(places >= start) & (places < start + side / 2) for start in (0, side // 4, side // 2)])
-    windows = (spans[:, None, :, None] & spans[None, :, None, :]).reshape(9, -1)
-    visible = torch.cat([torch.ones_like(windows[:1]), windows])
+    attention, visible = head.attention, region_windows(int(patches.shape[1] ** 0.5)).to(patches.device)
     query, key, value = (
         _heads(linear(inputs, weight, bias), attention.num_heads)
         for inputs, weight, bias in zip(
@@ -55,5 +51,13 @@ def pool_regions(head: Any, patches: Tensor) -> Tensor:
     return regions
 
 
+def region_windows(side: int) -> Tensor:
+    """(REGIONS, side²): which cells of a square grid each region covers."""
+    places = torch.arange(side)
+    spans = torch.stack([(places >= start) & (places < start + side / 2) for start in (0, side // 4, side // 2)])
+    windows = (spans[:, None, :, None] & spans[None, :, None, :]).reshape(REGIONS - 1, -1)
+    return torch.cat([torch.ones_like(windows[:1]), windows])
+
+
 def _heads(values: Tensor, count: int) -> Tensor:
-    return values.unflatten(2, (count, -1)).transpose(1, 2)
+    return values.view(*values.shape[:2], count, -1).transpose(1, 2)

@@ -87,7 +87,7 @@ class ChoosePhrases(Task[Phrasebook]):
 
 class NameLocally(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 4
+    version = 5
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     dictionary: Ref[Dictionary]
@@ -121,7 +121,7 @@ class LabelLocally(Task[Labels]):
 
 class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
-    version = 2
+    version = 3
     features: Ref[Features]
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # to learn from

@@ -78,7 +78,7 @@ def test_a_class_detector_is_exposed_within_classes():
     detector, honest = (classes == 0) + 0.1 * torch.randn(2000), labels + 0.1 * torch.randn(2000)
 
     assert roc_auc(detector[:, None], labels[:, None]) > 0.98
-    assert within_class_auc(detector[:, None], labels[:, None], classes)[0] == pytest.approx(0.5, abs=0.1)
+    assert within_class_auc(detector[:, None], labels[:, None], classes) == pytest.approx(0.5, abs=0.1)
     assert finding(detector, labels, classes).doubts == ["it cannot be told apart from a detector of one class"]
     assert finding(honest, labels, classes).doubts == []
 

@@ -12,4 +12,4 @@ class Familiarity(Artifact):
 
     def novelty(self, features: Tensor) -> Tensor:
         """(images, width) to (images,): a Mahalanobis distance. Above 1, an image is unlike the training data."""
-        return ((normalize(features.float(), dim=1) - self.centre) @ self.whitening).norm(dim=1)
+        return ((normalize(features.float(), dim=1) - self.centre) @ self.whitening).square().sum(1).sqrt()
