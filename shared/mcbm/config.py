@@ -1,5 +1,6 @@
 """Put settings together: a recipe, under a settings file, under what the caller passed."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -43,30 +44,46 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [_name(key.value) for key, _ in node.value]
-        if len(set(keys)) < len(keys):
-            raise ValueError(f"{max(keys, key=keys.count)} is set twice")
+        _once_each([(key.value, value) for key, value in node.value])
         return super().construct_mapping(node, deep)
 
 
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [_name(key) for key, _ in pairs]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{max(keys, key=keys.count)} is set twice")
+    return dict(pairs)
+
+
+def _parse(text: str, suffix: str) -> Any:
+    if suffix == ".toml":
+        return tomllib.loads(text)
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=_once_each)
+    return yaml.load(text.expandtabs(2), _Loader)
+
+
 def _read(path: Path) -> dict[str, Any]:
-    text = read_text(path, limit=100_000)
+    # Text copied from a web page has no-break spaces.
+    text = read_text(path, limit=100_000).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        # JSON is YAML too, but for the tabs that may indent it.
-        values = tomllib.loads(text) if path.suffix.lower() == ".toml" else yaml.load(text.expandtabs(2), _Loader)
+        values = _parse(text, path.suffix.lower())
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as settings: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} must hold settings by name, such as `ncc: 5` (YAML) or `ncc = 5` (in a .toml file).")
     values = _merge({}, values or {})
     files = {name: path.parent / Path(values[name]).expanduser() for name in _PATHS if type(values.get(name)) is str}
+    if type(model := values.get("model")) is str and model and (path.parent / model).is_dir():
+        values["model"] = str(path.parent / model)
     return values | files
 
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     for key, value in over.items():
-        name = _name(key)
+        name, dot, inner = _name(key).partition(".")  # as the docs and messages write it: `sae.epochs`
+        value = {inner: value} if dot else value
         below = merged.get(name)
         merged[name] = _merge(below if isinstance(below, dict) else {}, value) if isinstance(value, dict) else value
     return merged

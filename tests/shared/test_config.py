@@ -19,6 +19,7 @@ def from_file(tmp_path, text, name="settings.yaml", **options):
         ("s.yaml", "ncc: 7\nsae:\n  active_units: 20\n  tolerance: 1e-3\n"),
         ("s.yml", "\ufeff# mine\r\nNCC: 7\r\n\r\nSAE:\r\n\tActive-Units: '20'\r\n\ttolerance: 0.001"),
         ("s.json", '{\n\t"ncc": 7,\n\t"sae": {"active_units": 20, "tolerance": 1e-3}\n}'),
+        ("s.yaml", "ncc:\u00a07\nsae.active_units: 20\nsae.tolerance: 0.001"),
         ("s.TOML", "\ufeffncc = 7\r\n[sae]\r\nactive_units = 20\r\ntolerance = 1e-3\r\n"),
     ],
 )
@@ -35,6 +36,15 @@ def test_options_beat_the_file_which_beats_the_recipe(tmp_path):
 
 def test_a_path_in_a_file_is_relative_to_that_file(tmp_path):
     assert from_file(tmp_path, "weights: best.pt").weights == tmp_path / "best.pt"
+    assert from_file(tmp_path, "model: models/vit").model == "models/vit"
+    (tmp_path / "models/vit").mkdir(parents=True)
+    assert from_file(tmp_path, "model: models/vit").model == str(tmp_path / "models/vit")
+
+
+def test_json_is_read_as_json(tmp_path):
+    assert from_file(tmp_path, r'{"domain": "\ud83d\udc26"}', "s.json").domain == "\N{BIRD}"
+    with pytest.raises(InputError, match="ncc is set twice"):
+        from_file(tmp_path, '{"ncc": 5, "ncc": 6}', "s.json")
 
 
 @pytest.mark.parametrize(
