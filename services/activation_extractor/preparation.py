@@ -1,13 +1,14 @@
 """Everything that is checked before a run spends time: the images, the classifier, and that the two belong together."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
 import torch
+from torch import Tensor
 
 from mcbm.artifacts.data import BackboneWeights, Dataset
 from mcbm.backbone.runtime import Backbone
@@ -25,12 +26,14 @@ from mcbm.services.activation_extractor.models import (
     check_head,
     load_classifier,
 )
-from mcbm.settings import FitSettings
+from mcbm.settings import FitSettings, Precision
 from mcbm.store import Ref, Store
 from mcbm.text_files import read_lines
 
 # The head is checked on this many training images, or more where there are many classes.
 _SAMPLE, _SAMPLE_PER_CLASS = 128, 8
+# bfloat16 may move the log-probabilities of this many images by this share of how much they differ between images.
+_PRECISION_SAMPLE, _ROUNDING = 16, 0.02
 
 
 class LocalPhotos:
@@ -96,25 +99,56 @@ def prepare(
         transform=transform,
     )
     head = align_head(classifier, catalog.classes, class_list, data=str(data))
+    accuracy = None
     if isinstance(head, NoHead):
         progress.note(head.reason)
-    accuracy = _try_head(classifier, head, catalog, settings) if isinstance(head, AlignedHead) else None
+    else:
+        if settings.precision == "auto" and not _bears_bfloat16(classifier, head, catalog):
+            classifier = replace(classifier, spec=classifier.spec.model_copy(update={"needs_float32": True}))
+        accuracy = _try_head(classifier, head, catalog, choose_precision(settings.precision))
     progress.update("Loading the model", 1, 1)
     return Prepared(catalog, classifier, head, accuracy, vocabulary)
 
 
-def _try_head(classifier: Classifier, head: AlignedHead, catalog: Catalog, settings: FitSettings) -> float | None:
-    by_class: dict[int, list[Photo]] = defaultdict(list)
+def _by_class(catalog: Catalog) -> list[list[Photo]]:
+    training: list[list[Photo]] = [[] for _ in catalog.classes]
     for photo in catalog.photos:
         if photo.split == "train":
-            by_class[photo.label].append(photo)
-    each = max(_SAMPLE_PER_CLASS, _SAMPLE // len(by_class))
-    sample = {photo.digest: photo for photos in by_class.values() for photo in photos[:each]}
-    backbone = Backbone(classifier.spec, classifier.blob, best_device(), choose_precision(settings.precision))
-    results = extract(list(sample), LocalPhotos(list(sample.values())).open(list(sample)), backbone)
-    if not (seen := [result for result in results if isinstance(result, Seen)]):
+            training[photo.label].append(photo)
+    return training
+
+
+def _logits(
+    classifier: Classifier, head: AlignedHead, photos: list[Photo], precision: Precision
+) -> tuple[Tensor, Tensor]:
+    """The logits (images, classes) and labels (images,) of the photos that can be decoded."""
+    labels = {photo.digest: photo.label for photo in photos}
+    backbone = Backbone(classifier.spec, classifier.blob, best_device(), precision)
+    results = extract(list(labels), LocalPhotos(photos).open(list(labels)), backbone)
+    seen = [result for result in results if isinstance(result, Seen)]
+    features = torch.stack([image.features for image in seen]) if seen else torch.empty(0, classifier.spec.width)
+    return features @ head.weight.T + head.bias, torch.tensor([labels[image.digest] for image in seen])
+
+
+def _bears_bfloat16(classifier: Classifier, head: AlignedHead, catalog: Catalog) -> bool:
+    """Whether the head stays the user's own in bfloat16. One that reads small changes in large features does not.
+
+    Hardware without bfloat16 cannot tell, and a server that it sends the run to must then not use it either.
+    """
+    if choose_precision("auto") != "bfloat16":
+        return False
+    in_turn = (photo for photos in zip_longest(*_by_class(catalog)) for photo in photos if photo)
+    sample = list(islice(in_turn, _PRECISION_SAMPLE))
+    exact = _logits(classifier, head, sample, "float32")[0].log_softmax(1)
+    rounded = _logits(classifier, head, sample, "bfloat16")[0].log_softmax(1)
+    return bool((rounded - exact).norm() <= _ROUNDING * (exact - exact.mean(0)).norm())
+
+
+def _try_head(classifier: Classifier, head: AlignedHead, catalog: Catalog, precision: Precision) -> float | None:
+    training = _by_class(catalog)
+    each = max(_SAMPLE_PER_CLASS, _SAMPLE // len(training))
+    logits, labels = _logits(classifier, head, [photo for photos in training for photo in photos[:each]], precision)
+    if not len(labels):
         return None
-    logits = torch.stack([image.features for image in seen]) @ head.weight.T + head.bias
-    labels = torch.tensor([sample[image.digest].label for image in seen])
-    check_head(logits, labels, catalog.classes, counts=[len(by_class[label]) for label in range(len(by_class))])
+    check_head(logits, labels, catalog.classes, counts=[len(photos) for photos in training])
     return float((logits.argmax(1) == labels).double().mean())

@@ -12,8 +12,10 @@ from mcbm.image_text import image_text
 from mcbm.sampling import spread
 from mcbm.services.activation_extractor.extraction import Failure, Seen, extract
 from mcbm.services.activation_extractor.intake import Skipped, check_damage
+from mcbm.services.activation_extractor.intake.duplicates import earlier_twins
 from mcbm.services.activation_extractor.probe import Probe, fit_probe
 from mcbm.splits import SPLITS, Split
+from mcbm.store import Store
 from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import Assemble, Embed, Extract
 
@@ -52,6 +54,16 @@ def assemble(task: Assemble, context: Context) -> Features:
     if len(splits.unique()) < len(SPLITS) or len(labels[splits == 0].unique()) < len(dataset.classes):
         raise InputError(f"A class or a split has no image left without {skipped[0].path}: {skipped[0].reason}")
 
+    names = photos["name"].to_pylist()
+    twins = earlier_twins((jpeg for shard in shards for jpeg in _jpegs(shard, store)), splits.tolist())
+    splits[list(twins)] = splits[list(twins.values())]
+    if len(splits.unique()) < len(SPLITS):
+        copy, original = next(iter(twins.items()))
+        raise InputError(
+            f"Every image of a held-out split looks to the model exactly like one that it learns from, as "
+            f"{names[copy]} does like {names[original]}. Add other images, and check the preprocess settings."
+        )
+
     sizes = [len(shard.digests) for shard in shards]
     matrix = ShardedMatrix(shards=[shard.features for shard in shards], sizes=sizes)
     if dataset.head_weight is None or dataset.head_bias is None:
@@ -62,6 +74,7 @@ def assemble(task: Assemble, context: Context) -> Features:
         classes=dataset.classes,
         photos=photos.select(["digest", "name"]),
         skipped={file.path: file.reason for file in skipped},
+        repeats={names[copy]: names[original] for copy, original in twins.items()},
         labels=labels,
         splits=splits,
         matrix=matrix,
@@ -72,6 +85,11 @@ def assemble(task: Assemble, context: Context) -> Features:
         head_weight=head.weight,
         head_bias=head.bias,
     )
+
+
+def _jpegs(shard: Extracted, store: Store) -> list[bytes]:
+    files: list[bytes] = store.load(shard.thumbnails).table["jpeg"].to_pylist()
+    return files
 
 
 def _probe(matrix: ShardedMatrix, labels: Tensor, splits: Tensor, classes: int, context: Context) -> Probe:

@@ -86,8 +86,11 @@ def extraction_tasks(dataset: Dataset, precision: Precision) -> list[Extract]:
 def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> tuple[Ref[Features], Ref[Dictionary]]:
     extracted = runner.map(extraction_tasks(runner.store.load(source), runner.precision(settings)))
     features = runner.run(Assemble(dataset=source, shards=extracted))
-    for name, reason in runner.store.load(features).skipped.items():
+    found = runner.store.load(features)
+    for name, reason in found.skipped.items():
         runner.progress.note(f"Skipped {name}: {reason}")
+    for name, twin in found.repeats.items():
+        runner.progress.note(f"Moved {name} to the split of {twin}, which has the same pixels.")
     return features, runner.run(TrainSae(features=features, settings=settings.sae, seed=settings.seed))
 
 

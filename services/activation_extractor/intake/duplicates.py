@@ -1,7 +1,8 @@
 """Keep each image once, and keep what a model has seen out of the splits that judge it."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mcbm.services.activation_extractor.intake.records import Duplicate, Entry
 from mcbm.splits import SPLITS
@@ -53,6 +54,18 @@ def remove_duplicates(entries: list[Entry]) -> tuple[list[Entry], list[Duplicate
         action = f"Group {group!r} is kept only in {SPLITS[earliest[group]]}."
         report.append(Duplicate("group across splits", paths, kept, action))
     return [entry for entry in unique if not leaks(entry)], report
+
+
+def earlier_twins(thumbnails: Iterable[bytes], splits: Sequence[int]) -> dict[int, int]:
+    """For each image that an earlier split has too, the row of that twin. `splits` index into SPLITS.
+
+    Thumbnails are encoded afresh from the pixels, so they are equal where files differ only in metadata or format.
+    """
+    keys = [hashlib.sha256(thumbnail).digest() for thumbnail in thumbnails]
+    first: dict[bytes, int] = {}
+    for row in sorted(range(len(keys)), key=splits.__getitem__):
+        first.setdefault(keys[row], row)
+    return {row: first[key] for row, key in enumerate(keys) if splits[first[key]] < splits[row]}
 
 
 def _names(entries: Iterable[Entry]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import pyarrow as pa
+from pydantic import Field
 from torch import Tensor
 
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
@@ -43,6 +44,7 @@ class Features(Artifact):
     classes: list[str]
     photos: pa.Table  # digest, name
     skipped: dict[str, str]  # name: reason, for files whose damage only showed in decoding
+    repeats: dict[str, str] = Field(default_factory=dict)  # name: its twin in pixels, whose earlier split it joined
     labels: Tensor  # (images,) index into `classes`
     splits: Tensor  # (images,) index into SPLITS
     matrix: ShardedMatrix

@@ -29,6 +29,7 @@ class Backbone:
     """Pixels in, features out. One instance may be used from many threads."""
 
     def __init__(self, spec: BackboneSpec, blob: bytes, device: torch.device | str, precision: Precision) -> None:
+        precision = "float32" if spec.needs_float32 else precision
         self.spec, self.device, self.precision = spec, torch.device(device), precision
         self._graph = Graph.from_bytes(blob)
         with torch.inference_mode():

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from mcbm.preprocess import Preprocess
 
@@ -20,6 +20,8 @@ class BackboneSpec(BaseModel):
     preprocess: Preprocess
     width: PositiveInt
     """The number of features."""
+    needs_float32: bool = Field(False, exclude_if=lambda needed: not needed)
+    """It runs in float32 whatever the run's precision, since bfloat16 would change its head's answers."""
 
     @property
     def exported(self) -> bool:
