@@ -106,6 +106,11 @@ def prepare(
         if settings.precision == "auto" and not _bears_bfloat16(classifier, head, catalog):
             classifier = replace(classifier, spec=classifier.spec.model_copy(update={"needs_float32": True}))
         accuracy = _try_head(classifier, head, catalog, choose_precision(settings.precision))
+        if classifier.own_weights and "test" in catalog.made_splits:
+            progress.note(
+                "If your model was trained on these images, it has seen the held-out ones too, and the test figures "
+                "will flatter it. Give a test split of images that it has never seen."
+            )
     progress.update("Loading the model", 1, 1)
     return Prepared(catalog, classifier, head, accuracy, vocabulary)
 

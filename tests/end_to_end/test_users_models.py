@@ -80,6 +80,7 @@ def check(command, swatches, tmp_path):
             (tmp_path / "classes.txt").write_text("\n".join(map(str, classes)))
             options += ["--classes", tmp_path / "classes.txt"]
         result = command("check", data, "--json", *options)
+        run.notes = result.err
         return json.loads(result.out)["black_box"] if result.code == 0 else result.err.partition("Error: ")[2]
 
     return run
@@ -100,6 +101,12 @@ def test_wrapped_checkpoints_load(check, state, tmp_path, name, container, prefi
     (save_file if name.endswith("safetensors") else torch.save)(saved, tmp_path / name)
 
     assert check(tmp_path / name)["sample_accuracy"] == 1
+
+
+def test_a_test_set_that_the_model_may_have_seen_is_called_so(check, state):
+    check(state)
+
+    assert "the test figures will flatter it" in check.notes
 
 
 def test_no_layer_stays_random(check, state):
