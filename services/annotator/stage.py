@@ -69,11 +69,17 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
     phrases = torch.tensor([named.concepts[concept].phrase for concept in concepts.tolist()])
     rows, places = questions.rows.unique(return_inverse=True)
     verdicts = torch.empty(len(rows), len(concepts), dtype=torch.int8)
+    degrees = torch.empty(verdicts.shape, dtype=torch.float16)
     for positions, images in store.load(task.embeddings).blocks(store, rows):
-        verdicts[positions] = book.judge(images).verdicts[:, phrases]
+        judgement = book.judge(images)
+        verdicts[positions], degrees[positions] = (
+            judgement.verdicts[:, phrases],
+            judgement.probabilities[:, phrases].half(),
+        )
     return Labels(
         **dict(questions),
         values=verdicts[places, columns],
+        degrees=degrees[places, columns],
         annotator=book.model,
         standing="lay model" if book.specialist else "model",
     )

@@ -44,7 +44,8 @@ def learn_group(
         return []
     inputs, targets = features.matrix.take(context.store, rows).to(context.device), table.values[:, learnable]
     decays = [settings.weight_decay * factor for factor in (_STRONGER if settings.tune else _STRONGER[:1])]
-    layer, unseen = fit_validated(inputs[train], targets[train].to(context.device), decays)
+    degrees = table.degrees[train][:, learnable].to(context.device) if settings.graded else None
+    layer, unseen = fit_validated(inputs[train], targets[train].to(context.device), decays, degrees)
     logits = layer(inputs).cpu()
     aucs = roc_auc(logits[test], targets.masked_fill(~table.targeted[:, learnable], UNLABELLED)[test]).tolist()
     # Out-of-fold logits have no presence threshold taken off, so they are put level with the others.

@@ -1,8 +1,9 @@
-"""The concept layer: one logistic regression per concept, on its labelled images only.
+"""The concept layer: one linear model per concept, on its labelled images only.
 
 Nothing here takes class labels or black-box outputs, so they cannot leak into the concepts.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -44,14 +45,29 @@ class LayerSolver:
         """
         present, absent = (labels == PRESENT).float(), (labels == ABSENT).float()
         importance = 0.5 * (present / present.sum(0).clamp(min=1) + absent / absent.sum(0).clamp(min=1))
+        return self._minimise(lambda logits: logits.sigmoid_().sub_(present), importance, weight_decay)
+
+    def fit_degrees(self, degrees: Tensor, weight_decay: float) -> Linear:
+        """Ridge regression on the annotator's probabilities, (images, concepts), which are NaN where it gave none.
+
+        They say how near a miss was, and yes or no does not. The loss is scaled so that one penalty suits both fits.
+        """
+        known = ~degrees.isnan()
+        centred = (degrees - degrees.nanmean(0)).nan_to_num()
+        importance = known / known.sum(0).clamp(min=1)
+        targets = 4 * centred / (importance * centred.square()).sum(0).sqrt().clamp(min=1e-6)
+        return self._minimise(lambda logits: logits.sub_(targets).div_(8), importance, weight_decay)
+
+    def _minimise(self, error: Callable[[Tensor], Tensor], importance: Tensor, weight_decay: float) -> Linear:
+        """`error` turns logits into the loss's slope, and its own slope is at most 1/4."""
         stretch = (self._variances / 4 + weight_decay).rsqrt()
         inputs = pad(self._turned * stretch, (0, 1), value=2.0)
         decay = pad(weight_decay * stretch**2, (0, 1))[:, None]
-        solution = ahead = inputs.new_zeros(inputs.shape[1], labels.shape[1])
+        solution = ahead = inputs.new_zeros(inputs.shape[1], importance.shape[1])
         step = 0.9 / _largest_curvature(inputs, importance, decay)
         run = torch.zeros_like(step)  # steps since each concept's momentum was last restarted
         for _ in range(_MAX_ITERATIONS):
-            slope = inputs.T @ (inputs @ ahead).sigmoid_().sub_(present).mul_(importance) + decay * ahead
+            slope = inputs.T @ error(inputs @ ahead).mul_(importance) + decay * ahead
             if slope.norm(dim=0).max() < _TOLERANCE:
                 break
             moved = ahead - step * slope

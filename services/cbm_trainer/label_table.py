@@ -12,6 +12,7 @@ from mcbm.artifacts.labels import UNLABELLED, Labels
 class LabelTable(NamedTuple):
     rows: Tensor  # (images,) rising
     values: Tensor  # (images, concepts), ternary
+    degrees: Tensor  # (images, concepts), NaN where the answer that stands has none
     asked: Tensor  # (images, concepts)
     targeted: Tensor  # (images, concepts)
     random: Tensor  # (images, concepts)
@@ -26,11 +27,16 @@ def label_table(shards: Sequence[Labels], first: int, stop: int, rows: Tensor | 
     if rows is None:
         rows = torch.cat([shard.rows[mask] for shard, mask in zip(shards, inside, strict=True)]).long().unique()
     values = torch.full((len(rows), stop - first), UNLABELLED, dtype=torch.int8)
+    degrees = torch.full(values.shape, torch.nan)
     asked, targeted, random = (torch.zeros_like(values, dtype=torch.bool) for _ in range(3))
     for shard, mask in zip(shards, inside, strict=True):
         cells = torch.searchsorted(rows, shard.rows[mask].long()), shard.concepts[mask].long() - first
         values[cells] = torch.where(shard.values[mask] == UNLABELLED, values[cells], shard.values[mask])
+        if shard.degrees is None:
+            degrees[cells] = degrees[cells].masked_fill(shard.values[mask] != UNLABELLED, torch.nan)
+        else:
+            degrees[cells] = shard.degrees[mask].float()
         asked[cells] = True
         targeted[cells] |= shard.targeted[mask]
         random[cells] |= shard.random[mask]
-    return LabelTable(rows, values, asked, targeted, random)
+    return LabelTable(rows, values, degrees, asked, targeted, random)

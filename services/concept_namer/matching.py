@@ -4,19 +4,22 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, clarity, has_both_answers
 from mcbm.artifacts.phrasebook import Judgement
 
-_LEAST_SUPPORT = 0.5  # the share of a unit's strong images on which its name must be present
-_GOOD_ENOUGH, _MOST_WORSE = 0.3, 0.2  # beside the contrast of a unit's best phrase: as a share, and as a difference
+_LEAST_SUPPORT = 0.3  # the share of a unit's strong images on which its name must be present
+_LEAST_CONTRAST = 0.04
+_LAG_COST = 0.07  # per logit under an image's best phrase
+_CLEAR_YES, _CLEAR_NO = 0.17, 0.65  # see `clarity`
+_LEAST_NAMED = 0.25  # the share of units that clear phrases must be able to name
+
 _SHORTLIST = 32
-_CLEAR_YES, _CLEAR_NO = 0.25, 0.7
-_LEAST_CONTRAST = 0.1
-_LEAST_NAMED = 0.25  # of the units
-_LAG_COST = 0.07  # per logit
-_CLEAR_CUT, _INSIDE, _ECHO = 0.8, 0.9, 0.55
-_TWINS = 0.93  # phrases that correlate above this are one thing to the image-text model
+_GOOD_ENOUGH, _MOST_WORSE = 0.1, 0.4  # beside the contrast of a unit's best phrase: as a share, and as a difference
+_TWINS = 0.89  # phrases that correlate above this are one thing to the image-text model
+_CLEAR_CUT = 0.78  # the share of a phrase's possible images on which it is surely present
+_INSIDE, _ECHO = 0.9, 0.55  # the share of an echo's images that its original covers, and how well the two correlate
 
 
 class Match(NamedTuple):
@@ -28,7 +31,7 @@ def contrast(strong: Judgement, inactive: Tensor) -> Tensor:
     """How well each phrase fits one unit, (phrases,); 0 or less where it does not.
 
     `inactive` is the probabilities on its inactive examples. Of two phrases that separate equally well, the one that
-    describes the strong examples better wins: "yellow star" over "star".
+    describes the strong examples better wins.
     """
     gap = strong.probabilities.mean(0) - inactive.sum(0) / max(len(inactive), 1)
     supported = (strong.verdicts == PRESENT).float().mean(0) >= _LEAST_SUPPORT
@@ -41,7 +44,9 @@ def among_clear(contrasts: Tensor, verdicts: Tensor) -> Tensor:
     On images that it knows little about, too few are left. The unclear ones then stay, and end up marked as weak.
     """
     yes, no = clarity(verdicts, torch.ones_like(verdicts, dtype=torch.bool))
-    clear = contrasts * ((yes > _CLEAR_YES) & (no > _CLEAR_NO) & (contrasts > _LEAST_CONTRAST))
+    # Where the model is sure about the typical unit, its hesitant answers are noise, so the bar rises.
+    least = max(_CLEAR_YES, 0.7 * float(yes[contrasts.argmax(1)].median()) ** 4)
+    clear = contrasts * ((yes > least) & (no > _CLEAR_NO) & (contrasts > _LEAST_CONTRAST))
     enough = clear.any(1).float().mean() >= _LEAST_NAMED
     return clear if enough else contrasts * has_both_answers(verdicts)
 
@@ -57,12 +62,11 @@ def distinct_matches(contrasts: Tensor, sample: Judgement) -> list[Match]:
     """Like `best_matches`, but a unit whose phrase is taken may have another that fits it well.
 
     A phrase counts as taken when its twin on the `sample` of images is, because two names for one signal would claim
-    a difference that the annotator cannot see. So does the echo of a clear-cut phrase, which is only ever found with
-    it: "red oval" on some of the red circles.
+    a difference that the annotator cannot see.
     """
-    profiles = torch.nn.functional.normalize(sample.probabilities - sample.probabilities.mean(0), dim=0)
-    present, possible = (sample.verdicts == PRESENT).float(), (sample.verdicts != ABSENT).float()
-    clear_cut = present.sum(0) > _CLEAR_CUT * possible.sum(0)
+    profiles = normalize(sample.probabilities - sample.probabilities.mean(0), dim=0)
+    originals = _originals(sample, profiles, offered=(contrasts > 0).any(0))
+    contrasts = torch.zeros_like(contrasts).scatter_reduce_(1, originals.expand_as(contrasts), contrasts, "amax")
     values, phrases = contrasts.topk(min(_SHORTLIST, contrasts.shape[1]), dim=1)
     best = values[:, :1]
     offers = ((values > 0) & (values >= _GOOD_ENOUGH * best) & (values >= best - _MOST_WORSE)).nonzero()
@@ -73,10 +77,25 @@ def distinct_matches(contrasts: Tensor, sample: Judgement) -> list[Match]:
         phrase = int(phrases[unit, place])
         if unit not in named and holder[phrase] < 0:
             named[unit] = phrase
-            correlation = profiles[:, phrase] @ profiles
-            inside = possible[:, phrase] @ present >= _INSIDE * present.sum(0)
-            echoes = clear_cut[phrase] & inside & (correlation > _ECHO)
-            holder[((correlation > _TWINS) | echoes) & (holder < 0)] = phrase
+            holder[(profiles[:, phrase] @ profiles > _TWINS) & (holder < 0)] = phrase
             holder[phrase] = phrase
     rest = [Match(unit, int(holder[phrase])) for unit, phrase in best_matches(contrasts) if unit not in named]
     return [Match(*pair) for pair in named.items()] + rest
+
+
+def _originals(sample: Judgement, profiles: Tensor, offered: Tensor) -> Tensor:
+    """For each phrase, the clear-cut phrase that it merely echoes, or else itself.
+
+    An echo is only ever found with its original: "red oval" on some of the red circles, "star" on the yellow stars.
+    """
+    present, possible = (sample.verdicts == PRESENT).float(), (sample.verdicts != ABSENT).float()
+    counts = present.sum(0)
+    clear_cut = (offered & (counts > _CLEAR_CUT * possible.sum(0))).nonzero()[:, 0]
+    lag = (sample.lag * present).sum(0) / counts.clamp(min=1)
+    originals, free = torch.arange(len(counts)), torch.ones_like(offered)
+    for phrase in clear_cut[lag[clear_cut].argsort(stable=True)].tolist():
+        if free[phrase]:
+            inside = possible[:, phrase] @ present >= _INSIDE * counts
+            echoes = free & inside & (profiles[:, phrase] @ profiles > _ECHO)
+            originals[echoes], free[echoes] = phrase, False
+    return originals

@@ -50,6 +50,7 @@ class AnnotatorSettings(Section):
 class LayerSettings(Section):
     weight_decay: PositiveFloat = Field(0.03, description="L2 penalty, for features scaled to unit variance")
     tune: bool = Field(True, description="Give each concept a stronger penalty where cross-validation allows")
+    graded: bool = Field(True, description="Learn from the local annotator's probabilities, not only yes and no")
     drop_failed: bool = Field(True, description="Drop concepts whose evidence fails; otherwise they are marked weak")
     rectify: bool = Field(True, description="Score 0 wherever a concept is well below its average")
 
@@ -104,7 +105,7 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
         "sae": {"tolerance": 0.01},
         "namer": {"saliency": True, "distinct": False},
         "annotator": {"random_labels": 0},
-        "layer": {"tune": False, "drop_failed": False, "rectify": False},
+        "layer": {"tune": False, "graded": False, "drop_failed": False, "rectify": False},
         "head": {"solver": "elastic-net"},
         "llm": {
             "unit_coverage": 1,

@@ -87,7 +87,7 @@ class ChoosePhrases(Task[Phrasebook]):
 
 class NameLocally(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 5
+    version = 8
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     dictionary: Ref[Dictionary]
@@ -114,6 +114,7 @@ class ChooseImages(Task[Questionnaire]):
 
 class LabelLocally(Task[Labels]):
     service, activity = "annotator", "Labelling concepts"
+    version = 2
     questions: Ref[Questions]
     concepts: Ref[Concepts]
     embeddings: Ref[ShardedMatrix]
@@ -131,6 +132,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
+    version = 2
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float
@@ -141,6 +143,7 @@ class TrainHead(Task[Outcome]):
 
 class MeasureBaseline(Task[Figures]):
     service, activity = "cbm_trainer", "Fitting the baselines"
+    version = 2
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     randomise: bool  # put random directions in place of the layer's own

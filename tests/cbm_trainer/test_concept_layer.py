@@ -2,12 +2,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from mcbm.services.cbm_trainer.calibration import calibration_error, fit_scale
 from mcbm.services.cbm_trainer.checks import Opinion, examine
-from mcbm.services.cbm_trainer.concept_layer import fit_concepts
+from mcbm.services.cbm_trainer.concept_layer import LayerSolver, fit_concepts
 from mcbm.services.cbm_trainer.cross_validation import fit_validated
 from mcbm.services.cbm_trainer.evidence import average_precision, roc_auc, within_class_auc
 
@@ -42,6 +42,16 @@ def test_a_concept_is_found_as_often_as_it_was_labelled_present(problem, device)
     layer = fit_validated(features, labels, [0.03, 1]).layer
 
     assert ((layer(features) > 0) & (labels >= 0)).sum(0).tolist() == (labels == 1).sum(0).tolist()
+
+
+def test_degrees_are_fitted_by_ridge_regression_on_the_images_that_have_one(problem):
+    features, labels = problem
+    degrees = (features[:, :1] / 20 + torch.randn(600, 1)).sigmoid().masked_fill(labels[:, :1] < 0, torch.nan)
+    known, scaled = labels[:, 0] >= 0, features / (features - features.mean(0)).square().mean().sqrt()
+    expected = Ridge(alpha=8 * 0.1 * int(known.sum())).fit(scaled[known], degrees[known, 0]).coef_
+    ours = LayerSolver(features).fit_degrees(degrees, 0.1).weight[0]
+
+    assert torch.cosine_similarity(ours, torch.tensor(expected, dtype=torch.float32), dim=0) > 0.9999
 
 
 def test_out_of_fold_logits_do_not_remember_noise():

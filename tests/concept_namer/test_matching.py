@@ -14,7 +14,7 @@ def judged(*columns, lag=0.0):
     return Judgement(0.9 * present, present.to(torch.int8), torch.zeros(present.shape) + torch.tensor(lag))
 
 
-def test_a_name_must_be_on_most_strong_images_and_not_on_the_inactive_ones():
+def test_a_name_must_be_on_several_strong_images_and_not_on_the_inactive_ones():
     strong = judged([1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 0, 0])
     inactive = judged([0, 0], [1, 1], [0, 0]).probabilities
 
@@ -33,7 +33,7 @@ def test_a_unit_that_no_phrase_fits_has_no_name():
 
 def test_a_unit_whose_name_is_taken_gets_another_only_if_it_fits_well():
     sample = judged([1, 1, 0, 0, 0, 0], [0, 1, 1, 0, 1, 0], [0, 0, 0, 1, 1, 0])
-    contrasts = torch.tensor([[0.6, 0, 0], [0.5, 0.4, 0], [0.5, 0, 0.1]])
+    contrasts = torch.tensor([[0.6, 0, 0], [0.5, 0.4, 0], [0.5, 0, 0.04]])
 
     assert sorted(distinct_matches(contrasts, sample)) == [(0, 0), (1, 1), (2, 0)]
 
@@ -46,7 +46,7 @@ def test_a_twin_or_an_echo_of_a_taken_name_joins_it():
 
 
 def test_a_phrase_that_is_mostly_a_close_call_names_nothing():
-    verdicts = torch.tensor([[1, 1, 0, 0, 0, 0, 0, 0], [1, -1, -1, -1, -1, 0, 0, 0]]).T
+    verdicts = torch.tensor([[1, 1] + [0] * 38, [1] + [-1] * 7 + [0] * 32]).T
 
     assert among_clear(torch.tensor([[0.5, 0.75]]), verdicts).tolist() == [[0.5, 0]]
 

@@ -9,7 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_UNBLENDED = 0.25  # the share of real images
+_UNBLENDED = 0.35  # the share that starts from one image alone
+_VARIATION = 0.48
 
 
 def blends(
@@ -41,5 +42,5 @@ def blends(
     rival = member(torch.multinomial(rivals.softmax(1), 1, generator=generator)[:, 0])
     blended = features[own].lerp(rival, 0.5 * uniform()).lerp_(features[anyone()], 0.3 * uniform())
     kin = labels[anyone()]
-    blended += 0.35 * (member(kin) - member(kin))  # blending averages away the spread within a class
-    return torch.where(uniform() < _UNBLENDED, features[own], blended)
+    variation = _VARIATION * (member(kin) - member(kin))  # how some class varies, as new conditions might
+    return torch.where(uniform() < _UNBLENDED, features[own], blended) + variation

@@ -42,5 +42,6 @@ class Questionnaire(Artifact):
 
 class Labels(Questions):
     values: Tensor  # (pairs,) PRESENT, ABSENT or UNLABELLED
+    degrees: Tensor | None = None  # (pairs,) the probability behind each value, from an annotator that has one
     annotator: str  # the model that gave them, or the file that they came from
     standing: Standing = "model"

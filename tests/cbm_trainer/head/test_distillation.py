@@ -57,5 +57,5 @@ def test_blends_lie_between_classes(balanced, rare):
     )
 
     assert made.sum(1) == pytest.approx(torch.ones(4000))
-    assert (made.amax(1) < 1).float().mean() == pytest.approx(0.75, abs=0.03)
+    assert (made.amax(1) < 1).float().mean() == pytest.approx(0.65, abs=0.03)
     assert made.argmax(1).float().mean() == pytest.approx(rare, abs=0.05)
