@@ -1,30 +1,22 @@
 """Ask a local image-text model about concepts by their names alone, on a random sample of images."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 
 from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.labels import Labels, Questions
-from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.run import Labelled
-from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.sampling import spread
+from mcbm.services.orchestrator.local_model import Local, embed
 from mcbm.services.orchestrator.runner import Runner
 from mcbm.settings import RunSettings
 from mcbm.splits import SPLITS
 from mcbm.store import Ref
-from mcbm.tasks import ChoosePhrases, Embed, FindSiblings, ImageTextModel, LabelLocally
+from mcbm.tasks import FindSiblings, LabelLocally
 
 _IMAGES_PER_SPLIT = 3000
 _CONCEPTS_PER_SHARD = 256
-
-
-class Judge(NamedTuple):
-    model: ImageTextModel
-    embeddings: Ref[ShardedMatrix]
-    phrasebook: Ref[Phrasebook]
 
 
 def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref[Labels]]:
@@ -54,26 +46,12 @@ def labelled_locally(labelled: Labelled, runner: Runner) -> set[int]:
     return {index for shard in shards if shard.annotator == local for index in shard.concepts.unique().tolist()}
 
 
-def local_judge(labelled: Labelled, settings: RunSettings, runner: Runner) -> Judge:
-    """Whatever the run has already embedded with this model comes from the store."""
-    store, model = runner.store, runner.image_text_model(settings)
-    thumbnails = store.load(labelled.features).thumbnails
-    shards = runner.map([Embed(thumbnails=shard, model=model) for shard in thumbnails.shards])
-    embeddings = store.save(ShardedMatrix(shards=shards, sizes=thumbnails.sizes))
-    phrasebook = runner.run(
-        ChoosePhrases(
-            features=labelled.features,
-            embeddings=embeddings,
-            domain=settings.domain,
-            vocabulary=store.load(labelled.dataset).vocabulary,
-            model=model,
-        )
-    )
-    return Judge(model, embeddings, phrasebook)
+def local_judge(labelled: Labelled, settings: RunSettings, runner: Runner) -> Local:
+    return embed(labelled.features, runner.store.load(labelled.dataset).vocabulary, settings, runner)
 
 
 def ask(
-    judge: Judge, labelled: Labelled, concepts: Ref[Concepts], which: Sequence[int], runner: Runner
+    judge: Local, labelled: Labelled, concepts: Ref[Concepts], which: Sequence[int], runner: Runner
 ) -> list[Ref[Labels]]:
     if not which:
         return []

@@ -1,15 +1,13 @@
 """The order of the stages, written once for every way of running them."""
 
-from typing import NamedTuple
-
 from mcbm.artifacts.concepts import Concepts, Dictionary
 from mcbm.artifacts.data import Dataset, Features
 from mcbm.artifacts.labels import Labels
-from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.artifacts.shards import ShardedMatrix, photo_shards
 from mcbm.errors import InputError
 from mcbm.services.orchestrator.consulting import Consultant
+from mcbm.services.orchestrator.local_model import embed
 from mcbm.services.orchestrator.modelling import build_model
 from mcbm.services.orchestrator.runner import Runner
 from mcbm.settings import Precision, RunSettings
@@ -17,23 +15,12 @@ from mcbm.store import Ref
 from mcbm.tasks import (
     Assemble,
     ChooseImages,
-    ChoosePhrases,
-    Embed,
     Extract,
     FindSiblings,
-    ImageTextModel,
     LabelLocally,
     NameLocally,
     TrainSae,
 )
-
-
-class Local(NamedTuple):
-    """What the local image-text model needs to name or to label."""
-
-    model: ImageTextModel
-    embeddings: Ref[ShardedMatrix]
-    phrasebook: Ref[Phrasebook]
 
 
 def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner, account: str | None = None) -> Ref[Run]:
@@ -48,7 +35,7 @@ def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner, ac
     model = None if llm.names and llm.labels else runner.image_text_model(settings)
 
     features, dictionary = find_units(source, settings, runner)
-    local = _embed(features, vocabulary, model, settings, runner) if model else None
+    local = embed(features, vocabulary, settings, runner) if model else None
     if consultant and llm.names:
         concepts = consultant.name(features, dictionary)
         if local:
@@ -92,20 +79,6 @@ def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> t
     for name, twin in found.repeats.items():
         runner.progress.note(f"Moved {name} to the split of {twin}, which has the same pixels.")
     return features, runner.run(TrainSae(features=features, settings=settings.sae, seed=settings.seed))
-
-
-def _embed(
-    features: Ref[Features], vocabulary: list[str] | None, model: ImageTextModel, settings: RunSettings, runner: Runner
-) -> Local:
-    thumbnails = runner.store.load(features).thumbnails
-    embedded = runner.map([Embed(thumbnails=shard, model=model) for shard in thumbnails.shards])
-    embeddings = runner.store.save(ShardedMatrix(shards=embedded, sizes=thumbnails.sizes))
-    phrasebook = runner.run(
-        ChoosePhrases(
-            features=features, embeddings=embeddings, domain=settings.domain, vocabulary=vocabulary, model=model
-        )
-    )
-    return Local(model, embeddings, phrasebook)
 
 
 def _label_locally(

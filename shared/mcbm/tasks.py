@@ -56,7 +56,7 @@ class Extract(Task[Extracted]):
 
 class Assemble(Task[Features]):
     service, activity = "activation_extractor", "Preparing the black box"
-    version = 2
+    version = 3
     dataset: Ref[Dataset]
     shards: list[Ref[Extracted]]
 
