@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+SOURCE := $(or $(DATA),runs/sample-images)
 OUT ?= runs/$(if $(DATA),$(basename $(notdir $(abspath $(DATA)))),sample)
 
 .PHONY: run test test-system lint format bench protos images lock
@@ -8,7 +9,11 @@ OUT ?= runs/$(if $(DATA),$(basename $(notdir $(abspath $(DATA)))),sample)
 # make run [DATA=folder] [OUT=folder] [ARGS="--model NAME --weights FILE"]
 run: $(READY)
 	$(if $(DATA),,$(BIN)/mcbm sample runs/sample-images)
-	$(BIN)/mcbm fit "$(or $(DATA),runs/sample-images)" --out "$(OUT)" $(ARGS)
+	$(BIN)/mcbm fit "$(SOURCE)" --out "$(OUT)" $(ARGS)
+	@folder="$(SOURCE)"; [ -d "$$folder" ] || folder=$$(dirname "$$folder"); \
+	find -L "$$folder" -type f ! -path '*/.[!./]*' | grep -iE '\.(jpe?g|png|webp|bmp|tiff?)$$' | sort \
+	| awk '{ all[NR] = $$0 } END { for (i = 0; i < 3 && i < NR; i++) print all[1 + int(i * NR / 14)] }' \
+	| while read -r image; do $(BIN)/mcbm explain "$(OUT)" "$$image" || true; done
 
 test: $(READY)
 	$(BIN)/pytest -q
