@@ -86,9 +86,7 @@ class Consultant:
             rounds, layer = settings.llm.rounds, settings.layer
             plans = runner.map(
                 [
-                    PlanRound(
-                        features=features, labels=groups[group], previous=previous, settings=rounds, layer=layer, seed=0
-                    )
+                    PlanRound(features=features, labels=groups[group], previous=previous, settings=rounds, layer=layer)
                     for group, previous in going.items()
                 ]
             )

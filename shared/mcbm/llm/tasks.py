@@ -143,4 +143,3 @@ class PlanRound(Task[Round]):
     previous: Ref[Round] | None
     settings: RoundSettings
     layer: LayerSettings
-    seed: int

@@ -55,17 +55,15 @@ class MeasureBaselineRequest(_message.Message):
     def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., layer: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., randomise: _Optional[bool] = ..., ncc: _Optional[float] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class PlanRoundRequest(_message.Message):
-    __slots__ = ("features", "labels", "previous", "settings", "layer", "seed")
+    __slots__ = ("features", "labels", "previous", "settings", "layer")
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     LAYER_FIELD_NUMBER: _ClassVar[int]
-    SEED_FIELD_NUMBER: _ClassVar[int]
     features: _task_pb2.ArtifactRef
     labels: _containers.RepeatedCompositeFieldContainer[_task_pb2.ArtifactRef]
     previous: _task_pb2.ArtifactRef
     settings: _struct_pb2.Struct
     layer: _struct_pb2.Struct
-    seed: int
-    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., labels: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., previous: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., layer: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., labels: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., previous: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., layer: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
