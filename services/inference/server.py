@@ -20,6 +20,7 @@ from mcbm.services.inference.options import MAX_REQUEST_BYTES, ServeOptions
 from mcbm.services.inference.rest import rest_app
 from mcbm.services.inference.rpc import SERVICE, InferenceService
 from mcbm.services.inference.served import Served
+from mcbm.services.inference.solo import Solo
 from mcbm.services.inference.sources import ModelSource
 from mcbm.shutdown import stop_signal
 
@@ -43,7 +44,7 @@ def serve(source: ModelSource, options: ServeOptions) -> None:
 
     async def until_stopped() -> None:
         stop = stop_signal()
-        async with running(source, options, access, workers) as ports:
+        async with running(source, options, access, workers, cpus) as ports:
             gc.freeze()  # Or each full collection would walk torch's modules, and stall every request.
             url, grpc = f"http://{access.address(ports.http)}", access.address(ports.grpc)
             log.info("serving", url=url, grpc=grpc, workers=workers, threads=torch.get_num_threads())
@@ -56,11 +57,15 @@ def serve(source: ModelSource, options: ServeOptions) -> None:
 
 
 @contextlib.asynccontextmanager
-async def running(source: ModelSource, options: ServeOptions, access: Access, workers: int) -> AsyncIterator[Ports]:
+async def running(
+    source: ModelSource, options: ServeOptions, access: Access, workers: int, cpus: int = 1
+) -> AsyncIterator[Ports]:
     """Serve inside the block. Models are loaded and warm before a port opens."""
     served, draining = Served(source, options.examples), False
     await asyncio.to_thread(served.refresh)
-    with contextlib.closing(Batcher(workers, _LARGEST_BATCH[best_device().type])) as batcher:
+    device = best_device().type
+    solo = Solo(cpus) if device == "cpu" and cpus > torch.get_num_threads() else None
+    with contextlib.closing(Batcher(workers, _LARGEST_BATCH[device], solo)) as batcher:
         desk = Desk(served, batcher, options.queue)
         app = rest_app(desk, access, ready=lambda: served.listed and not draining)
         services = {SERVICE.full_name: InferenceService(desk).add_to}
