@@ -136,6 +136,8 @@ class LlmServer(ThreadingHTTPServer):
             return 401, {"error": {"code": "invalid_api_key", "message": f"Bad key: {headers.get('authorization')}"}}
         if fault in HTTP_FAULTS:
             return HTTP_FAULTS[fault][0], {"error": {"type": HTTP_FAULTS[fault][1], "message": fault}}
+        if fault == "error as 200":
+            return 200, {"error": {"code": 503, "message": "No provider is free."}}
         if len(files) > self.most_images:
             return 400, {"error": {"message": f"At most {self.most_images} image(s) may be provided in one request."}}
         if kind == "embedding":

@@ -38,16 +38,20 @@ class Client:
     def post(self, path: str, body: dict[str, Any], timeout: float) -> str:
         """The text of the response. A request that a content filter rejected has one too."""
         try:
-            return self._without_key(self._client.post(path, body=body, cast_to=str, options={"timeout": timeout}))
+            text = self._client.post(path, body=body, cast_to=str, options={"timeout": timeout})
+            status, headers = _status_within(text), httpx2.Headers()
         except openai.APIStatusError as error:
-            text = self._without_key(error.response.text)
-            if error.status_code == 400 and _FILTERED.search(text):
-                return json.dumps({"error": text})
-            raise self._meaning(error.status_code, text, error.response.headers, body["model"]) from None
+            text, status, headers = error.response.text, error.status_code, error.response.headers
         except openai.APIConnectionError as error:
             cause = error.__cause__
             sent = not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
             raise Transient(self._without_key(f"{type(cause).__name__}: {cause}"), maybe_billed=sent) from None
+        text = self._without_key(text)
+        if status == 200:
+            return text
+        if status == 400 and _FILTERED.search(text):
+            return json.dumps({"error": text})
+        raise self._meaning(status, text, headers, body["model"])
 
     def _meaning(self, status: int, text: str, headers: httpx2.Headers, model: str) -> Exception:
         url, said = self._endpoint.url, f"HTTP {status}: {' '.join(text.split())[:300]}"
@@ -58,6 +62,8 @@ class Client:
                 "far is kept."
             )
         if status == 401 or _BAD_KEY.search(text):  # these replies quote part of the key
+            if not self._endpoint.key:
+                return McbmError(f"{url} wants an API key (HTTP {status}), and was sent none. Set {variable}.")
             return McbmError(f"{url} did not accept the API key (HTTP {status}). Set {variable} to a valid key.")
         if status == 403:
             return McbmError(f"{url} denied access ({said}). Check that the key in {variable} may use {model}.")
@@ -71,7 +77,7 @@ class Client:
             return Transient(said, maybe_billed=maybe_billed, throttled=status == 429, wait=_retry_after(headers))
         return Rejected(
             f"{url} rejected a request for {model} ({said}). Check that the model takes images. If the server names a "
-            "parameter, see llm.strict, llm.limit_parameter and llm.temperature."
+            "parameter, see llm.strict, llm.limit_parameter, llm.reasoning_tokens and llm.temperature."
         )
 
     def _own_headers(self, request: httpx2.Request) -> None:
@@ -84,6 +90,18 @@ class Client:
     def _without_key(self, text: str) -> str:
         key = self._endpoint.key or ""
         return text.replace(key, "[key]") if len(key) >= 8 else text  # a shorter one is a placeholder, such as "none"
+
+
+def _status_within(text: str) -> int:
+    """Some gateways send an error or a web page with status 200. Stored as a reply, it would be replayed for ever."""
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        return 502
+    if not isinstance(body, dict) or not (error := body.get("error")) or body.get("choices"):
+        return 200
+    code = error.get("code") if isinstance(error, dict) else None
+    return 400 if _FILTERED.search(text) else code if isinstance(code, int) and code >= 400 else 502
 
 
 def _retry_after(headers: httpx2.Headers) -> float | None:

@@ -1,11 +1,14 @@
 """The one server that a process may send images to, and its key. Neither a task nor an artifact ever holds a key."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Self
 
 from mcbm.errors import InputError
 from mcbm.llm.settings import OPENAI_URL, clean_url
+
+_ISSUED_BY_OPENAI = re.compile(r"^sk-(proj|svcacct|admin)-|T3BlbkFJ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +22,10 @@ class Endpoint:
         """The endpoint of a run on the user's own machine. `url` is the `llm.url` setting."""
         if url is not None:
             return cls(url, _key(url))
-        if os.environ.get("OPENAI_BASE_URL", "").strip().rstrip("/") not in ("", OPENAI_URL):
+        if _base_url() not in ("", OPENAI_URL):
             raise InputError(
                 "OPENAI_BASE_URL is set, but mcbm sends images only where the command says. Pass that address to "
-                f"--llm-url, with its key in MCBM_LLM_API_KEY, or pass --llm-url {OPENAI_URL} for OpenAI."
+                f"--llm-url, or pass --llm-url {OPENAI_URL} for OpenAI."
             )
         if (key := _variable("OPENAI_API_KEY")) is None:
             raise InputError("--llm needs a key in OPENAI_API_KEY, or another server's address in --llm-url.")
@@ -44,7 +47,16 @@ class Endpoint:
 
 
 def _key(url: str) -> str | None:
-    return (_variable("OPENAI_API_KEY") if url == OPENAI_URL else None) or _variable("MCBM_LLM_API_KEY")
+    """Other servers' keys are usually kept in OPENAI_API_KEY too. One that is plainly for another is held back."""
+    own, usual, base = _variable("MCBM_LLM_API_KEY"), _variable("OPENAI_API_KEY"), _base_url()
+    if url == OPENAI_URL:
+        return usual or own
+    meant_for_url = base == url if base else not _ISSUED_BY_OPENAI.search(usual or "")
+    return own or (usual if meant_for_url else None)
+
+
+def _base_url() -> str:
+    return os.environ.get("OPENAI_BASE_URL", "").strip().rstrip("/")
 
 
 def _variable(name: str) -> str | None:

@@ -52,12 +52,29 @@ def test_a_secret_in_the_url_is_refused_without_being_repeated():
     assert "hunter2" not in str(caught.value)
 
 
-def test_openais_key_is_for_openai_alone_and_its_base_url_redirects_nothing(monkeypatch):
+@pytest.mark.parametrize(
+    ("own", "usual", "base", "sent"),
+    [
+        ("", "token-abc", "", "token-abc"),
+        ("own", "token-abc", "", "own"),
+        ("", "sk-proj-abc", "", None),
+        ("", "sk-abcT3BlbkFJabc", "", None),
+        ("", "sk-proj-abc", "http://127.0.0.1/v1/", "sk-proj-abc"),
+        ("", "token-abc", "http://127.0.0.1:81/v1", None),
+    ],
+)
+def test_another_server_gets_the_usual_key_unless_it_is_meant_for_elsewhere(monkeypatch, own, usual, base, sent):
+    for name, value in {"MCBM_LLM_API_KEY": own, "OPENAI_API_KEY": usual, "OPENAI_BASE_URL": base}.items():
+        monkeypatch.setenv(name, value)
+
+    assert Endpoint.for_user("http://127.0.0.1/v1").key == sent
+
+
+def test_openais_base_url_redirects_nothing(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/v1")
     monkeypatch.delenv("MCBM_LLM_API_KEY", raising=False)
 
-    assert Endpoint.for_user("http://127.0.0.1/v1").key is None
     assert Endpoint.for_user(OPENAI_URL).key == "sk-secret"
     assert "secret" not in repr(Endpoint.for_user(OPENAI_URL))
     with pytest.raises(InputError, match="--llm-url"):
