@@ -29,11 +29,21 @@ def print_dry_run(data: Path, out: Path, settings: FitSettings, *, remote: bool)
     titles = ("Calls", "Input tokens", "Output tokens", "Cost")
     table = Table("Nothing was sent", *(Column(title, justify="right") for title in titles), box=box.SIMPLE_HEAD)
     rows = [(item.stage + ", at most" * item.at_most, item.tokens) for item in forecast.estimates]
-    for title, tokens in [*rows, ("Total", sum((tokens for _, tokens in rows), Tokens()))]:
+    total, at_most = sum((tokens for _, tokens in rows), Tokens()), any(item.at_most for item in forecast.estimates)
+    for title, tokens in [*rows, ("Total" + ", at most" * at_most, total)]:
         cost = dollars(tokens.cost(llm.prices)) if llm.prices else "?"
         table.add_row(title, f"{tokens.calls:,}", f"{tokens.input:,}", f"{tokens.output:,}", cost)
     console.print(table)
     lines = [f"Assumed: {assumption}" for assumption in forecast.assumptions]
+    if (each := forecast.per_concept) is not None:
+        low, high, step = (
+            dollars(tokens.cost(llm.prices)) if llm.prices else f"{tokens.calls:,} calls"
+            for tokens in (sum((tokens for _, tokens in rows[:-1]), each), total, each)
+        )
+        lines.append(
+            f"The total depends on how many names merge: from {low} if all merge into one concept to {high} if none "
+            f"do, at {step} a concept."
+        )
     if llm.prices is None:
         lines.append("For the cost, set llm.prices.input and llm.prices.output, in US dollars per million tokens.")
     if forecast.spent:

@@ -7,6 +7,7 @@ from mcbm.artifacts.data import Dataset, Features
 from mcbm.llm.artifacts import NameEmbeddings, NamingPlan, Trial
 from mcbm.llm.ledger import Account
 from mcbm.llm.tasks import P, PaidTask
+from mcbm.llm.usage import Tokens
 from mcbm.services.orchestrator import estimating, llm_plan
 from mcbm.services.orchestrator.estimating import Estimate
 from mcbm.services.orchestrator.pipeline import extraction_tasks, find_units
@@ -21,6 +22,7 @@ class Forecast(NamedTuple):
     estimates: list[Estimate]
     assumptions: list[str]
     spent: float  # US dollars, by earlier starts of this run
+    per_concept: Tokens | None  # of labelling, while it is unknown how many names will merge
 
 
 def forecast(source: Ref[Dataset], settings: RunSettings, runner: Runner, account: str) -> Forecast:
@@ -38,7 +40,9 @@ def forecast(source: Ref[Dataset], settings: RunSettings, runner: Runner, accoun
         features, dictionary = find_units(source, settings, runner)
         plan = store.load(runner.run(llm_plan.naming_plan_task(features, dictionary, settings)))
         units = [unit for shard in plan.shards for unit in store.load(shard).units]
-        count, labelling = len(units), None
+        if not llm.names:  # the local namer skips none
+            units = list(range(len(store.load(dictionary).decoder)))
+        count, labelling, merged = len(units), None, False
         if llm.labels:
             concepts = _stored_concepts(features, dictionary, plan, trial, settings, runner) if llm.names else None
             merged = concepts is not None
@@ -50,7 +54,7 @@ def forecast(source: Ref[Dataset], settings: RunSettings, runner: Runner, accoun
             labelling = estimating.labelling_estimate(shards, concepts, settings, trial, store)
             labelling = labelling._replace(at_most=labelling.at_most or not merged)
     else:
-        count = int(settings.sae.units_per_feature * store.load(dataset.backbone).spec.width)
+        count, merged = int(settings.sae.units_per_feature * store.load(dataset.backbone).spec.width), False
         labelling = estimating.assumed_labelling(count, settings, trial) if llm.labels else None
         assumptions.append(
             "No features are stored yet, so every possible unit is counted as a concept. Pruning and merging will "
@@ -58,7 +62,8 @@ def forecast(source: Ref[Dataset], settings: RunSettings, runner: Runner, accoun
         )
     estimates += [estimating.naming_estimate(count, settings, trial)] if llm.names else []
     estimates += [labelling] if labelling else []
-    return Forecast(estimates, assumptions, Account(store.blobs, account, llm.prices).peek())
+    each = labelling.tokens.scaled(1 / count) if labelling and count > 1 and not merged else None
+    return Forecast(estimates, assumptions, Account(store.blobs, account, llm.prices).peek(), each)
 
 
 def _stored_concepts(

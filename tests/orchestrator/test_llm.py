@@ -92,7 +92,8 @@ def test_fit_runs_end_to_end_and_shows_the_grids_behind_a_label(lab, small_data,
         fit = f"fit {small_data} --out {run} --config {tmp_path}/c.json --recipe {recipe} --llm {lab.run}"
         fit += f" --llm-url {server.url}"
         dry = CliRunner().invoke(app, f"{fit} --dry-run", catch_exceptions=False)
-        assert "Total" in dry.stdout
+        assert "Total, at most" in dry.stdout
+        assert "if all merge into one concept" in dry.stdout
         assert not server.calls
         done = CliRunner().invoke(app, f"{fit} --budget 5", catch_exceptions=False)
 
@@ -150,6 +151,13 @@ def test_faults_leave_images_unlabelled_and_never_wrong(lab):
 def test_an_unusable_answer_is_asked_for_again(lab):
     with LlmServer(lab.album, fault=lambda number, kind: "short" if number in (1, 2) else None) as server:
         assert set(lab.label(server, concurrency=8)[0]) == {"right"}
+
+
+def test_an_error_sent_with_status_200_is_tried_again_and_not_kept_as_a_refusal(lab):
+    with LlmServer(lab.album, fault=lambda number, kind: "error as 200" if number in (0, 2) else None) as server:
+        marks, summary = lab.label(server, attempts=1, rounds={"labels": 20})
+
+    assert (set(marks), set(summary["grids"])) == ({"right"}, {"answered"})
 
 
 def test_retry_after_is_honoured(lab):
@@ -244,6 +252,15 @@ def test_the_estimate_is_within_a_fifth_of_the_bill(lab):
         consultant.label(lab.features, consultant.name(lab.features, lab.dictionary))
 
     assert sum(item.tokens.cost(settings.llm.prices) for item in estimates) == pytest.approx(server.cost, rel=0.2)
+
+
+def test_the_estimate_counts_every_unit_where_the_local_model_names_them(lab):
+    llm = {"model": "m", "use": "labels", "unit_coverage": 0.1}
+    settings = fit_settings(None, {"sae": SAE, "llm": llm}).for_run()
+
+    labelling = forecast(lab.source, settings, Embedded(Context(lab.store)), lab.run).estimates[-1]
+
+    assert labelling.stage == f"Labelling {len(lab.store.load(lab.dictionary).decoder)} concepts"
 
 
 def test_once_names_are_stored_the_estimate_knows_which_merged(lab):
