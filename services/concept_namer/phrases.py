@@ -63,7 +63,7 @@ def find_siblings(task: FindSiblings, context: Context) -> Concepts:
     """Let the local model judge concepts by their names alone, wherever the names came from."""
     named, book = context.store.load(task.concepts), context.store.load(task.phrasebook)
     known = {text.casefold() for text in book.texts}
-    if new := [name for name in named.names if name.casefold() not in known]:
+    if new := [name for name in dict.fromkeys(named.names) if name.casefold() not in known]:
         book = _extended(book, new, task.model, context)
     places = {text.casefold(): place for place, text in reversed(list(enumerate(book.texts)))}
     concepts = [concept.model_copy(update={"phrase": places[concept.name.casefold()]}) for concept in named.concepts]

@@ -7,6 +7,7 @@ import torch
 from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.labels import Labels, Questions
 from mcbm.artifacts.run import Labelled
+from mcbm.errors import InputError
 from mcbm.sampling import spread
 from mcbm.services.orchestrator.local_model import Local, embed
 from mcbm.services.orchestrator.runner import Runner
@@ -32,9 +33,30 @@ def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref
     own = [index for index in live if concepts[index].renamed or (index in local and not concepts[index].merged)]
     audits = ask(local_judge(labelled, settings, runner), labelled, labelled.concepts, own, runner) if own else []
     if settings.judge:
-        second = local_judge(labelled, settings.model_copy(update={"image_text_model": settings.judge}), runner)
-        audits += ask(second, labelled, labelled.concepts, live, runner)
+        audits += ask(_second_judge(labelled, bool(local), settings, runner), labelled, labelled.concepts, live, runner)
     return audits
+
+
+def as_judge(settings: RunSettings) -> RunSettings:
+    """The settings with the second model in the first one's place."""
+    return settings.model_copy(update={"image_text_model": settings.judge})
+
+
+def _second_judge(labelled: Labelled, first_labelled: bool, settings: RunSettings, runner: Runner) -> Local:
+    store, second = runner.store, local_judge(labelled, as_judge(settings), runner)
+    # Names cannot tell, since a folder may hold a copy of a hub model.
+    if first_labelled and second.embeddings == labelled.embeddings:
+        raise InputError(
+            f"The judge, {settings.judge}, is the same model as the one that labelled the concepts, so it cannot "
+            "confirm them. Set judge to another SigLIP model, or leave it out."
+        )
+    # Each model picks its own domain. One that takes a specialist's images for everyday ones is no better at them.
+    first = store.load(labelled.concepts).phrasebook
+    if first and store.load(first).specialist:
+        return second._replace(
+            phrasebook=store.save(store.load(second.phrasebook).model_copy(update={"specialist": True}))
+        )
+    return second
 
 
 def labelled_locally(labelled: Labelled, runner: Runner) -> set[int]:

@@ -6,6 +6,7 @@ from mcbm.artifacts.labels import Labels
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.artifacts.shards import ShardedMatrix, photo_shards
 from mcbm.errors import InputError
+from mcbm.services.orchestrator.auditing import as_judge
 from mcbm.services.orchestrator.consulting import Consultant
 from mcbm.services.orchestrator.local_model import embed
 from mcbm.services.orchestrator.modelling import build_model
@@ -30,9 +31,11 @@ def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner, ac
         raise InputError("--vocabulary is for the local namer. Leave it out, or set llm.use to `labels`.")
     if llm.model is None and settings.recipe == "paper":
         runner.progress.note("The paper names and labels with an LLM. Without --llm, the local model does both.")
-    # Both come first, so that a bad key or a failed download wastes no work.
+    # These come first, so that a bad key or a failed download wastes no work.
     consultant = Consultant(settings, runner, account or source.digest) if llm.model else None
     model = None if llm.names and llm.labels else runner.image_text_model(settings)
+    if settings.judge:
+        runner.image_text_model(as_judge(settings))
 
     features, dictionary = find_units(source, settings, runner)
     local = embed(features, vocabulary, settings, runner) if model else None

@@ -30,7 +30,7 @@ class ImageText:
         self._folder, self._device, self._dtype = hub.snapshot(model.name), device, DTYPES[model.precision]
         config = transformers.AutoConfig.from_pretrained(self._folder)
         if config.model_type != "siglip" or config.vision_config.hidden_act != "gelu_pytorch_tanh":
-            raise InputError(f"{model.name} is not a fixed-size SigLIP or SigLIP 2 model. Set image_text_model to one.")
+            raise InputError(f"{model.name} is not a fixed-size SigLIP or SigLIP 2 model. Name one that is.")
         self._model = transformers.AutoModel.from_pretrained(self._folder, dtype=self._dtype).to(device).eval()
         self._preprocess = json.loads((self._folder / "preprocessor_config.json").read_bytes())
         self._batch = 256 if device.type == "cuda" else 4  # on a CPU, small batches stay in the cache
@@ -40,9 +40,9 @@ class ImageText:
         """(len(images), regions, width), unit norm. The first region is the whole image."""
         tower, side = self._model.vision_model, self._model.config.vision_config.image_size
         mean, std = (torch.tensor(self._preprocess[key], device=self._device) for key in ("image_mean", "image_std"))
-        embeddings = []
+        embeddings, resample = [], self._preprocess.get("resample", Image.Resampling.BILINEAR)
         for start in range(0, len(images), self._batch):
-            batch = [image.resize((side, side), Image.Resampling.BILINEAR) for image in images[start:][: self._batch]]
+            batch = [image.resize((side, side), resample) for image in images[start:][: self._batch]]
             pixels = torch.from_numpy(np.stack([np.asarray(image) for image in batch])).to(self._device)
             inputs = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).to(self._dtype)
             embeddings.append(pool_regions(tower.head, tower.post_layernorm(encode(tower, tower.embeddings(inputs)))))
@@ -65,9 +65,12 @@ class ImageText:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
+        from transformers import PreTrainedTokenizerFast
 
-        return AutoTokenizer.from_pretrained(self._folder)
+        # The first SigLIP's own class needs sentencepiece and a further file, for what tokenizer.json also holds.
+        if not (self._folder / "tokenizer.json").is_file():
+            raise InputError(f"{self._folder} has no tokenizer.json. Copy it from the model that this one came from.")
+        return PreTrainedTokenizerFast.from_pretrained(self._folder)
 
 
 @lru_cache(maxsize=1)
