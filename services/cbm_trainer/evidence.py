@@ -36,7 +36,7 @@ def within_class_auc(scores: Tensor, labels: Tensor, classes: Tensor) -> Tensor:
         count = (own == PRESENT).sum(0) * (own == ABSENT).sum(0)
         right += count * roc_auc(scores[members], own).nan_to_num()
         pairs += count
-    return (right / pairs).masked_fill(pairs < _LEAST_PAIRS, torch.nan)
+    return torch.div(right, pairs).masked_fill(pairs < _LEAST_PAIRS, torch.nan)
 
 
 def beats_chance(auc: Tensor, labels: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def train_head(task: TrainHead, context: Context) -> Outcome:
         black_box_weight=features.head_weight,
         black_box_bias=features.head_bias,
     )
-    metrics = details(features, layer, model.head_weight, model.head_bias, context)
+    metrics = details(features, layer, model.head_weight, model.head_bias, settings.tau, context)
     aucs = [card.auc for card in layer.concepts if card.auc is not None]
     metrics["model"] |= curve[targets.index(task.ncc)]
     metrics["model"] |= {"concepts": len(layer.concepts), "concept_macro_auc": fmean(aucs) if aucs else None}

@@ -8,6 +8,7 @@ from torch import Tensor
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import ConceptLayer, ScoreMap
 from mcbm.context import Context
+from mcbm.coverage import covering_count
 from mcbm.services.cbm_trainer.calibration import calibration_error, reliability
 from mcbm.services.cbm_trainer.head.ncc import ncc, nec
 from mcbm.services.cbm_trainer.head.path import Choice
@@ -51,12 +52,17 @@ def accuracy(predicted: Tensor, labels: Tensor) -> dict[str, float]:
     return {"accuracy": float(right.mean()), "balanced_accuracy": float(per_class.mean())}
 
 
-def details(features: Features, layer: ConceptLayer, weight: Tensor, bias: Tensor, context: Context) -> dict[str, Any]:
-    """Calibration, fidelity to the black box, and counts per class, for the head that is saved."""
+def details(
+    features: Features, layer: ConceptLayer, weight: Tensor, bias: Tensor, tau: float, context: Context
+) -> dict[str, Any]:
+    """For the head that is saved: calibration, fidelity to the black box, its explanations, and counts per class."""
     rows = features.rows("test")
     values, labels = features.matrix.take(context.store, rows), features.labels[rows]
     concept_logits, theirs = layer.logits(values), features.black_box_logits(values)
-    ours = torch.addmm(bias, layer.scores(concept_logits), weight.T)
+    scores = layer.scores(concept_logits)
+    ours = torch.addmm(bias, scores, weight.T)
+    sizes = weight[ours.argmax(1)].mul_(scores).abs_()  # (images, concepts), for the predicted classes
+    total, missing = sizes.sum().clamp(min=1e-12), concept_logits <= 0
     typical = torch.where(concept_logits > 0, layer.when_present, layer.when_absent)
     yes_or_no = torch.addmm(bias, layer.scores(typical), weight.T).argmax(1)
     counts = [
@@ -70,7 +76,11 @@ def details(features: Features, layer: ConceptLayer, weight: Tensor, bias: Tenso
             "yes_no_accuracy": accuracy(yes_or_no, labels)["accuracy"],
             # The probability that the two give to the same classes: 1 less their total variation distance.
             "fidelity": float(torch.minimum(ours.softmax(1), theirs.softmax(1)).sum(1).mean()),
+            "predicted_ncc": float(covering_count(sizes, tau).double().mean()),
+            "faint_share": float(sizes[missing & (scores > 0)].sum() / total),
+            "absent_share": float(sizes[missing & (scores <= 0)].sum() / total),
         },
+        "influence": (sizes.sum(0) / total).tolist(),
         "black_box": {
             **accuracy(theirs.argmax(1), labels),
             "source": features.black_box,

@@ -13,15 +13,25 @@ from mcbm.store import Store
 
 def run_metrics(run: Run, model: Model, store: Store, edits: Sequence[str] = ()) -> dict[str, Any]:
     """`edits` are a reviewer's changes since the fit. The baselines are still those of the fit."""
-    concepts = store.load(run.concepts)
-    used = [card for card, weights in zip(model.concepts, model.head_weight.T, strict=True) if weights.any()]
+    concepts, measured = store.load(run.concepts), dict(store.load(run.outcome).metrics)
+    influence, classes = measured.pop("influence"), model.head_weight.count_nonzero(0).tolist()
+    ranked = sorted((index for index, count in enumerate(classes) if count), key=lambda index: -influence[index])
+    used = [model.concepts[index] for index in ranked]
+    saw_test = model.black_box == "checkpoint" and "test" in store.load(run.dataset).made_splits
     evidence = [card.evidence for card in used if card.evidence]
 
     def mean(field: str) -> float | None:
         values = [value for item in evidence if (value := getattr(item, field)) is not None]
         return fmean(values) if values else None
 
-    metrics = store.load(run.outcome).metrics | {
+    metrics = measured | {
+        "black_box": measured["black_box"] | {"saw_test": saw_test},
+        "model": measured["model"] | {"rectified": model.floor is not None},
+        "per_concept": [
+            {"concept_id": index, "influence": influence[index], "classes": classes[index]}
+            | model.concepts[index].model_dump(exclude={"source"})
+            for index in ranked
+        ],
         "baselines": {name: store.load(figures).values for name, figures in run.baselines.items()},
         "backbone": model.backbone.name,
         "sae": store.load(concepts.dictionary).health.model_dump(),

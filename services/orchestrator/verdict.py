@@ -3,6 +3,7 @@
 from typing import Any
 
 _CLOSE = 0.02  # of accuracy
+_NOTABLY_LONGER = 1.1
 
 
 def verdict(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -11,21 +12,27 @@ def verdict(metrics: dict[str, Any]) -> dict[str, Any]:
     failed = names["dropped"].get("failed", 0)
     if 2 * names["weak"] > names["used"] or failed > names["used"]:
         standing = "doubtful"
-    elif names["verified"] == names["used"]:
+    elif names["verified"] == names["used"] > 0:
         standing = "verified"
     else:
         standing = "partly verified" if names["verified"] else "unverified"
-    sentences = [_accuracy(metrics), *_names(names, standing), *_leakage(metrics)]
+    sentences = [*_accuracy(metrics), *_names(names, standing), *_explanations(metrics["model"]), *_leakage(metrics)]
     return {"names": standing, "sentences": sentences}
 
 
-def _accuracy(metrics: dict[str, Any]) -> str:
+def _accuracy(metrics: dict[str, Any]) -> list[str]:
     model, black_box = metrics["model"], metrics["black_box"]["accuracy"]
     kept = f", which keeps {model['accuracy'] / black_box:.1%} of it" if black_box > model["accuracy"] else ""
-    return (
+    sentences = [
         f"On {metrics['images']['test']:,} test images, the black box gets {black_box:.1%} right and the concept model "
         f"{model['accuracy']:.1%}{kept}. The two agree on {model['agreement']:.1%}."
-    )
+    ]
+    if metrics["black_box"]["saw_test"]:
+        sentences.append(
+            "mcbm took the test images from the training folder, so the black box was probably trained on them. "
+            "Both accuracies are then too high."
+        )
+    return sentences
 
 
 def _names(names: dict[str, Any], standing: str) -> list[str]:
@@ -49,6 +56,18 @@ def _names(names: dict[str, Any], standing: str) -> list[str]:
     if failed := names["dropped"].get("failed"):
         sentences.append(f"{failed} more failed their checks and were rejected.")
     return sentences
+
+
+def _explanations(model: dict[str, Any]) -> list[str]:
+    length = f"Explaining the predicted class takes {model['predicted_ncc']:.1f} concepts on average."
+    if model["predicted_ncc"] > _NOTABLY_LONGER * model["ncc"]:
+        cause = ", where rectified scores are often 0" if model["rectified"] else ""
+        length += f" NCC is only {model['ncc']:.1f} because it also averages over the other classes{cause}."
+    faint = (
+        f"{model['faint_share']:.1%} of the contributions come from faint concepts, which count although the model "
+        "does not find them present."
+    )
+    return [length, faint] if model["faint_share"] >= 0.0005 else [length]
 
 
 def _leakage(metrics: dict[str, Any]) -> list[str]:

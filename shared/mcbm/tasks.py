@@ -132,7 +132,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 2
+    version = 3
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float

@@ -1,9 +1,8 @@
 """The concepts in use, most influential first, with fewer pictures further down."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
-from torch import Tensor
 
 from mcbm.artifacts.model import ConceptCard, Gallery
 from mcbm.services.inference.explanation import HeatMap
@@ -30,13 +29,12 @@ class Catalogue(NamedTuple):
     rows: list[Entry]  # those that follow the cards
 
 
-def catalogue(predictor: Predictor, gallery: Gallery, influence: Tensor, most: int) -> Catalogue:
-    """`influence` is (concepts,). Concepts to which no class gives any weight are left out."""
-    model, shares = predictor.model, influence.tolist()
-    used = sorted(model.head_weight.any(0).nonzero()[:, 0].tolist(), key=lambda concept: -shares[concept])
+def catalogue(predictor: Predictor, gallery: Gallery, used: list[dict[str, Any]]) -> Catalogue:
+    """`used` is rows of `per_concept` in metrics.json."""
+    model, shares = predictor.model, {row["concept_id"]: row["influence"] for row in used}
     heat_maps = max(_FEWEST_HEAT_MAPS, _HEAT_MAP_BYTES // len(model.backbone_blob))
     entries = []
-    for rank, concept in enumerate(used[:most]):
+    for rank, concept in enumerate(shares):
         photos = [opened(jpeg) for jpeg in gallery.of(concept)] if rank < _ILLUSTRATED else []
         if rank < _CARDS and photos:
             lit = _lit(predictor, concept, photos[0]) if rank < heat_maps else None

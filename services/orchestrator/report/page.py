@@ -41,7 +41,7 @@ def render(name: str, key: str, run: Run, model: Model, gallery: Gallery, metric
             curve=charts.accuracy_curve(metrics),
             calibration=charts.calibration(metrics),
             classes=accuracy.class_rows(metrics, model, _MOST_CLASSES),
-            concepts=concepts.catalogue(predictor, gallery, sample.influence, _MOST_CONCEPTS),
+            concepts=concepts.catalogue(predictor, gallery, metrics["per_concept"][:_MOST_CONCEPTS]),
             dropped=model.dropped[:_MOST_CONCEPTS],
             sample=sample,
             cases=worked.cases(sample, features, predictor, store),

@@ -8,7 +8,6 @@ from torch import Tensor
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import Model
 from mcbm.backbone.runtime import Activations
-from mcbm.coverage import covering_count
 from mcbm.services.inference.explanation import Contribution, Explanation
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.reading import Input
@@ -27,9 +26,6 @@ class Sample(NamedTuple):
     confidence: Tensor  # (images,)
     predicted: Tensor
     black_box: Tensor  # its predictions
-    influence: Tensor  # (concepts,) each one's share of all that is contributed to the predicted classes
-    unfound: float  # the share of that which comes from concepts that are not present
-    length: float  # the mean number of concepts in the explanation of the predicted class
 
 
 class Case(NamedTuple):
@@ -46,20 +42,14 @@ def take_sample(features: Features, model: Model, store: Store) -> Sample:
     """Rows are ordered by hash, so the first test images are a fair sample, and they lie in the fewest shards."""
     rows = features.rows("test")[:_SAMPLE]
     values = features.matrix.take(store, rows)
-    logits = model.logits(values)
-    scores = model.scores(logits)
+    scores = model.scores(model.logits(values))
     confidence, predicted = torch.addmm(model.head_bias, scores, model.head_weight.T).double().softmax(1).max(1)
-    sizes = (scores * model.head_weight[predicted]).abs()
-    total = sizes.sum().clamp(min=1e-12)
     return Sample(
         rows=rows,
         values=values,
         confidence=confidence,
         predicted=predicted,
         black_box=features.black_box_logits(values).argmax(1),
-        influence=sizes.sum(0) / total,
-        unfound=float(sizes[logits <= 0].sum() / total),
-        length=float(covering_count(sizes, model.tau).double().mean()),
     )
 
 

@@ -138,6 +138,7 @@ def test_a_thousand_classes_and_thousands_of_concepts_make_a_small_file(variant)
         head_bias=torch.zeros(classes),
     )
     variant.change("gallery", images=[variant.gallery.images[j] for j in like.tolist()])
+    variant.metrics["influence"] = [1 / concepts] * concepts
     variant.name_classes([f"class {index}" for index in range(classes)])
     page = variant.publish()
     assert len(page) < 6e6 and page.count("<img") < 700
