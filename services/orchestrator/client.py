@@ -136,7 +136,7 @@ def fit_on_server(
         status = _follow(server, server.status("POST", "/v1/runs", request), progress)
         if status.result is None:
             raise McbmError(status.error or f"Run {status.id} was cancelled. Run the same command again to carry on.")
-        metrics = publish(status.result, store, folder)
+        metrics = publish(status.result, store, folder, progress=progress)
     progress.note(f"The server now serves this model as {name}.")
     return metrics
 

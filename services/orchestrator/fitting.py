@@ -35,7 +35,7 @@ def fit_folder(
     endpoint = Endpoint.for_user(settings.llm.url) if settings.llm.model else None
     source, runner = _start(data, out, settings, progress, endpoint, module, transform)
     run = run_pipeline(source, settings.for_run(), runner, _account(out) if endpoint else None)
-    return publish(run, runner.store, RunFolder(out))
+    return publish(run, runner.store, RunFolder(out), progress=progress)
 
 
 def forecast_folder(data: Path, out: Path, settings: FitSettings, progress: Progress) -> Forecast:

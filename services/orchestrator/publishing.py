@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from mcbm.artifacts.run import Run
+from mcbm.progress import Progress
 from mcbm.run_folder import History, RunFolder, Version
 from mcbm.services.orchestrator.metrics import run_metrics
 from mcbm.services.orchestrator.report import REPORT, write_report
 from mcbm.store import FolderBlobs, Ref, Store
 
 
-def publish(ref: Ref[Run], store: Store, folder: RunFolder, edit: str | None = None) -> dict[str, Any]:
+def publish(
+    ref: Ref[Run], store: Store, folder: RunFolder, edit: str | None = None, progress: Progress | None = None
+) -> dict[str, Any]:
     """Make a run the folder's current version, and return its metrics.
 
     Without an `edit` it is a fit. Repeating the fit that the current version grew from keeps the edits made since.
@@ -22,6 +25,11 @@ def publish(ref: Ref[Run], store: Store, folder: RunFolder, edit: str | None = N
         current = history.current
     else:
         accuracy = store.load(store.load(ref).outcome).metrics["model"]["accuracy"]
+        if progress and history and edit is None and (edits := history.lineage[1:]):
+            progress.note(
+                f"This is a new fit, so it lacks your edits: {'; '.join(version.change for version in edits)}. "
+                f"Make them again, or go back with `mcbm concepts undo RUN --to {history.current}`."
+            )
         parent = history.current if history and edit else None
         current = len(versions)
         versions = [*versions, Version(run=ref, change=edit or "fit", parent=parent, accuracy=accuracy)]
