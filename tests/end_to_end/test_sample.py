@@ -77,11 +77,11 @@ def test_a_vocabulary_limits_the_names_and_keeps_their_spelling(sample_data, con
 
 
 def test_the_paper_recipe_finds_the_parts_too(small_data, shared_store, tmp_path):
-    few = {"sae": {"units_per_feature": 0.03, "active_units": 3}, "namer": {"examples": 4}}  # saliency is slow
-    model = mcbm.fit(small_data, out=tmp_path, store=shared_store, recipe="paper", ncc=3, **few)
+    model = mcbm.fit(small_data, out=tmp_path, store=shared_store, recipe="paper", ncc=3)
     metrics = metrics_of(tmp_path)
 
-    assert len(set(model.concepts) & set(PARTS)) >= 4
+    for part in PARTS:  # it may say "star" or "yellow shape" for the yellow star
+        assert any(set(name.split()) <= {*part.split(), "shape"} for name in model.concepts), part
     assert metrics["model"]["validation"]["ncc"] <= 3
     assert metrics["model"]["solver"]["converged"]
     assert min(model.explain(small_data / "test/alfa/000.jpg", scores=True).scores.values()) < 0
