@@ -76,12 +76,12 @@ def test_a_vocabulary_limits_the_names_and_keeps_their_spelling(sample_data, con
     assert sorted(mcbm.load(tmp_path / "run").concepts) == ["Red circle", "Yellow Star", "blue square"]
 
 
-def test_the_paper_recipe_finds_the_parts_too(small_data, shared_store, tmp_path):
-    model = mcbm.fit(small_data, out=tmp_path, store=shared_store, recipe="paper", ncc=3)
+def test_the_paper_recipe_finds_the_parts_too(sample_data, shared_store, tmp_path):
+    model = mcbm.fit(sample_data, out=tmp_path, store=shared_store, recipe="paper", ncc=3)
     metrics = metrics_of(tmp_path)
 
     for part in PARTS:  # it may say "star" or "yellow shape" for the yellow star
         assert any(set(name.split()) <= {*part.split(), "shape"} for name in model.concepts), part
     assert metrics["model"]["validation"]["ncc"] <= 3
     assert metrics["model"]["solver"]["converged"]
-    assert min(model.explain(small_data / "test/alfa/000.jpg", scores=True).scores.values()) < 0
+    assert min(model.explain(sample_data / "test/alfa/000.jpg", scores=True).scores.values()) < 0
