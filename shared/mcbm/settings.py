@@ -74,7 +74,7 @@ class RunSettings(Section):
     image_text_model: str = Field("google/siglip2-base-patch16-224", description="The local namer and annotator")
     judge: str | None = Field(None, description="A second SigLIP model, to check the names independently")
     baselines: bool = Field(True, description="Also fit a random layer and random names, for comparison")
-    random_names: bool = Field(False, description="Fit the random-names baseline even where an LLM labels")
+    random_names: bool = Field(False, description="After an LLM, fit the random-names baseline too, with local labels")
     sae: SaeSettings = SaeSettings()
     namer: NamerSettings = NamerSettings()
     annotator: AnnotatorSettings = AnnotatorSettings()
