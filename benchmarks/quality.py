@@ -39,7 +39,7 @@ def run(bench: Bench) -> Table:
 def _measure(bench: Bench, name: str, vocabulary: bool, seed: int) -> Iterator[tuple[str, list[float | None]]]:
     settings = {"vocabulary": bench.source(name) / "vocabulary.txt"} if vocabulary else {}
     for recipe in ("default", "paper"):
-        folder = RunFolder(bench.fit(name, recipe=recipe, seed=seed, baselines=False, head={"curve": []}, **settings))
+        folder = RunFolder(bench.fit(name, recipe=recipe, seed=seed, baselines=False, **settings))
         store, stored = folder.open_run()
         metrics, model = json.loads((folder.path / "metrics.json").read_bytes()), folder.model(folder.current())
         features, used = store.load(stored.features), model.head_weight.any(0)

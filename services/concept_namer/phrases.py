@@ -44,6 +44,7 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
 
     embedded = [_embed(group, task.model, context) for group in groups]  # each alone, so that it is cached alone
     families = {family: index for index, family in enumerate(dict.fromkeys(phrase.family for phrase in phrases))}
+    mixed = fitting if task.vocabulary is None and len(fitting) > 1 else []
     return Phrasebook(
         texts=[phrase.text for phrase in phrases],
         kinds=[phrase.kind for phrase in phrases],
@@ -52,6 +53,8 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
         families=torch.tensor([families[phrase.family] for phrase in phrases]),
         embeddings=torch.cat([embeddings for embeddings, _ in embedded]),
         names=torch.cat([names for _, names in embedded]),
+        domain_sizes=[len(domain.phrases) for domain in mixed],
+        cue_sizes=[len(domain.cues) for domain in mixed],
         prompt=fitting[0].prompt,
         domains=[domain.name for domain in fitting],
         specialist=fitting[0].specialist,

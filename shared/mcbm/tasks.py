@@ -77,7 +77,7 @@ class TrainSae(Task[Dictionary]):
 
 class ChoosePhrases(Task[Phrasebook]):
     service, activity = "concept_namer", "Embedding phrases"
-    version = 3
+    version = 4
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     domain: str | None

@@ -40,3 +40,24 @@ def test_something_that_may_be_missing_needs_a_closer_fit():
 
 def test_one_region_is_enough():
     assert verdicts([[10, 11, 9, 0], [15, 5, 12, 0]]) == [1, 0, 1, 0]
+
+
+def test_an_image_has_only_the_phrases_of_its_own_domain():
+    book = Phrasebook(
+        texts=["green skin", "green packaging", "a photo of fruit", "a photo of a carton"],
+        kinds=["colour", "colour", "", ""],
+        nameable=torch.tensor([True, True, False, False]),
+        optional=torch.zeros(4, dtype=torch.bool),
+        families=torch.tensor([0, 1, 2, 2]),
+        embeddings=torch.eye(4),
+        names=torch.eye(4),
+        domain_sizes=[1, 1],
+        cue_sizes=[1, 1],
+        prompt="{}",
+        domains=["fruit", "packs"],
+        specialist=False,
+        model="test",
+    )
+    apples, carton = [12.0, 11, 12, 4], [11.0, 12, 4, 12]
+
+    assert book.judge(torch.tensor([[apples], [carton]])).verdicts[:, :2].tolist() == [[1, 0], [0, 1]]

@@ -8,6 +8,7 @@ all. It can fail on every image.
 from typing import NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
@@ -33,6 +34,9 @@ class Phrasebook(Artifact):
     families: Tensor  # (phrases,) siblings share a number
     embeddings: Tensor  # (phrases, width), scaled so that their product with an image's embedding is a logit
     names: Tensor  # (phrases, width) the bare texts' unit embeddings, for merging
+    # Where several domains are in use, the first rows are theirs, in order, and the rows after them their cues.
+    domain_sizes: list[int] = Field(default_factory=list)
+    cue_sizes: list[int] = Field(default_factory=list)
     prompt: str  # turns a further phrase into a caption
     domains: list[str]  # of the built-in vocabulary, best fit first
     specialist: bool  # whether these images take training to judge, which the model lacks
@@ -41,6 +45,8 @@ class Phrasebook(Artifact):
     def judge(self, images: Tensor) -> Judgement:
         """`images` is their embeddings, (images, regions, width)."""
         logits = torch.cat([(part @ self.embeddings.T).logsumexp(1) for part in images.split(256)])
+        if self.domain_sizes:
+            logits[:, : sum(self.domain_sizes)] += self._domain_odds(images[:, 0])
         best = logits.amax(1, keepdim=True)
         none = best - torch.where(self.optional, _OPTIONAL_REACH, _REACH)
         winner = torch.maximum(self._over_family(logits, "amax"), none)
@@ -48,6 +54,12 @@ class Phrasebook(Artifact):
         verdicts = torch.where(behind == 0, PRESENT, torch.where(behind > _CLEAR_LOSS, ABSENT, UNLABELLED))
         probabilities = odds / (self._over_family(odds, "sum") + (none - winner).exp())
         return Judgement(probabilities, verdicts.to(torch.int8), best - logits)
+
+    def _domain_odds(self, images: Tensor) -> Tensor:
+        """The log probability that an image is of a phrase's domain, so that apples have no "green packaging"."""
+        cues = self.embeddings[sum(self.domain_sizes) :][: sum(self.cue_sizes)]
+        fits = torch.stack([part.amax(1) for part in (images @ cues.T).split(self.cue_sizes, dim=1)], dim=1)
+        return fits.log_softmax(1).repeat_interleave(torch.tensor(self.domain_sizes), dim=1)
 
     def _over_family(self, values: Tensor, reduction: str) -> Tensor:
         index = self.families.expand_as(values)
