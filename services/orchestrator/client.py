@@ -14,7 +14,7 @@ from mcbm.access import api_key
 from mcbm.errors import InputError, McbmError, TooLargeError, UnavailableError
 from mcbm.http.status import error_from
 from mcbm.progress import Progress
-from mcbm.run_folder import RunFolder
+from mcbm.run_folder import RunFolder, check_outside
 from mcbm.services.activation_extractor.preparation import prepare
 from mcbm.services.orchestrator.bucket_data import upload
 from mcbm.services.orchestrator.publishing import publish
@@ -116,8 +116,7 @@ def fit_on_server(
     """Fit a model on the server at `url`, and fill the run folder `out`. Returns its metrics."""
     folder, server = RunFolder(out), Server(url, progress)
     folder.check_free()
-    if out.resolve().is_relative_to(data.resolve()):
-        raise InputError(f"{out} is inside {data}, where it would pass for a class. Choose another folder.")
+    check_outside(data, out)
     with server.http:
         store, name = Store(ServerBlobs(server)), served_name(folder.name)
         shared = settings.for_run().model_dump(mode="json")

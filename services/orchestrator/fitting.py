@@ -8,10 +8,9 @@ import torch
 
 from mcbm.artifacts.data import Dataset
 from mcbm.context import Context
-from mcbm.errors import InputError
 from mcbm.llm.endpoint import Endpoint
 from mcbm.progress import Progress
-from mcbm.run_folder import RunFolder
+from mcbm.run_folder import RunFolder, check_outside
 from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
 from mcbm.services.orchestrator.dry_run import Forecast, forecast
 from mcbm.services.orchestrator.pipeline import run_pipeline
@@ -63,9 +62,7 @@ def _start(
 ) -> tuple[Ref[Dataset], Embedded]:
     folder, root = RunFolder(out), settings.store or out / "store"
     folder.check_free()
-    for written in (out, root):
-        if written.resolve().is_relative_to(data.resolve()):
-            raise InputError(f"{written} is inside {data}, where it would pass for a class. Choose another folder.")
+    check_outside(data, out, root)
     prepared = prepare(data, settings, progress, module, transform)
     folder.claim()
     store = Store(FolderBlobs(root))

@@ -117,3 +117,9 @@ class RunFolder:
             )
         store = Store(FolderBlobs(root))
         return store, store.load(history.versions[history.current].run)
+
+
+def check_outside(data: Path, *folders: Path) -> None:
+    for folder in folders:
+        if folder.resolve().is_relative_to(data.resolve()):
+            raise InputError(f"{folder} is inside {data}, where it would pass for a class. Choose another folder.")
