@@ -40,10 +40,11 @@ class Task(BaseModel, Generic[A]):
     activity: ClassVar[str]
     version: ClassVar[int] = 1
     concurrent: ClassVar[bool] = False  # it mostly waits, so a worker should do several at once
+    unkeyed: ClassVar[set[str]] = set()  # fields that do not decide the result
 
     @property
     def key(self) -> str:
-        digest = hashlib.sha256(f"{self.version} {self.model_dump_json()}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{self.version} {self.model_dump_json(exclude=self.unkeyed)}".encode()).hexdigest()
         return f"tasks/{type(self).__name__}/{digest}"
 
 

@@ -1,6 +1,5 @@
 """The tasks of naming and labelling with an LLM."""
 
-import hashlib
 from typing import ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -56,14 +55,10 @@ class PaidTask(Task[P]):
     """A task whose allowance runs out gives a result that says so, and the next `part` goes on from its replies."""
 
     concurrent: ClassVar[bool] = True
+    unkeyed: ClassVar[set[str]] = {"terms"}
     llm: Llm
     part: int = 0
     terms: Terms | None = None
-
-    @property
-    def key(self) -> str:
-        digest = hashlib.sha256(f"{self.version} {self.model_dump_json(exclude={'terms'})}".encode()).hexdigest()
-        return f"tasks/{type(self).__name__}/{digest}"
 
 
 class TryLlm(PaidTask[Trial]):
