@@ -116,8 +116,12 @@ def _take_apart(source: Source, feature_layer: str | None) -> Classifier:
 
 
 def _probe_images(preprocess: Preprocess) -> tuple[Tensor, Tensor]:
-    """Four images of coloured blotches, as pixels (4, height, width, 3) and as the model takes them."""
-    coarse = torch.rand(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    """Four images of coloured blotches, as pixels (4, height, width, 3) and as the model takes them.
+
+    Each has a tint of its own. Blotches alone pool to nearly the same features, which hides a step that mixes images.
+    """
+    tints = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 0, 1], [1, 1, 0.5]])[:, :, None, None]
+    coarse = (torch.rand(4, 3, 8, 8, generator=torch.Generator().manual_seed(0)) + tints) / 2
     pixels = (nn.functional.interpolate(coarse, preprocess.size, mode="bilinear") * 255).byte().permute(0, 2, 3, 1)
     images = (pixels / 255 - torch.tensor(preprocess.mean)) / torch.tensor(preprocess.std)
     return pixels, images.permute(0, 3, 1, 2).contiguous()

@@ -25,8 +25,9 @@ class Custom(nn.Module):
         self.body = nn.Conv2d(6, 8, 3)
         self.head = nn.Linear(8, 4)
         self.between, self.after = between, after
-        for statistic in (self.stem[1].running_mean, self.stem[1].running_var, self.stem[1].weight):
+        for statistic in (self.stem[1].running_var, self.stem[1].weight):
             nn.init.uniform_(statistic, 0.5, 2)
+        nn.init.uniform_(self.stem[1].running_mean, -0.5, 0)  # higher means would shut every ReLU, and hide the image
 
     def forward(self, images):
         return self.after(self.head(self.between(self.body(self.stem(images))).mean((2, 3), True).squeeze()))
@@ -82,13 +83,19 @@ def test_the_head_is_found_under_a_softmax():
         (lambda x: x + torch.rand(1), "rand"),
         (lambda x: torch.fft.fft(x).real, "fft"),
         (lambda x: x * 2 if len(x) == 3 else x, "number of images"),
-        (lambda x: x - x.mean(0), "other logits"),
         (lambda x: torch.from_numpy(np.tanh(x.numpy())), "cannot be stored"),
     ],
 )
 def test_a_module_that_is_not_a_fixed_graph_is_refused(between, cause):
     with pytest.raises(InputError, match=cause):
         load_classifier(Custom(between), transform=TRANSFORM)
+
+
+@pytest.mark.parametrize("share", [1, 0.25])
+def test_a_module_that_mixes_the_images_of_a_batch_is_refused_whatever_its_weights(share):
+    for _ in range(20):
+        with pytest.raises(InputError, match="other logits"):
+            load_classifier(Custom(lambda x: x - share * x.mean(0)), transform=TRANSFORM)
 
 
 @pytest.mark.parametrize(("layer", "message"), [("stem", "do not reproduce the logits"), ("bdy", "Try one of: body")])
