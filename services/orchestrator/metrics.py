@@ -17,7 +17,7 @@ def run_metrics(run: Run, model: Model, store: Store, edits: Sequence[str] = ())
     influence, classes = measured.pop("influence"), model.head_weight.count_nonzero(0).tolist()
     ranked = sorted((index for index, count in enumerate(classes) if count), key=lambda index: -influence[index])
     used = [model.concepts[index] for index in ranked]
-    saw_test = model.black_box == "checkpoint" and "test" in store.load(run.dataset).made_splits
+    saw_test = model.black_box == "checkpoint" and "test" in store.field(run.dataset, "made_splits")
     evidence = [card.evidence for card in used if card.evidence]
 
     def mean(field: str) -> float | None:
@@ -34,11 +34,11 @@ def run_metrics(run: Run, model: Model, store: Store, edits: Sequence[str] = ())
         ],
         "baselines": {name: store.load(figures).values for name, figures in run.baselines.items()},
         "backbone": model.backbone.name,
-        "sae": store.load(concepts.dictionary).health.model_dump(),
+        "sae": store.field(concepts.dictionary, "health"),
         "names": {
             "namer": concepts.namer,
             "annotators": model.annotators,
-            "domains": store.load(concepts.phrasebook).domains if concepts.phrasebook else [],
+            "domains": store.field(concepts.phrasebook, "domains") if concepts.phrasebook else [],
             "used": len(used),
             "weak": sum(card.weak for card in used),
             "verified": sum(card.independent and not card.weak for card in used),

@@ -47,7 +47,7 @@ def render(name: str, key: str, run: Run, model: Model, gallery: Gallery, metric
             cases=worked.cases(sample, features, predictor, store),
             features=features,
             skipped=list(features.skipped.items())[:_MOST_SKIPPED],
-            made_splits=store.load(run.dataset).made_splits,
+            made_splits=store.field(run.dataset, "made_splits"),
             data_digest=provenance.data_digest(features),
             model_digest=store.load(run.outcome).model.digest,
             settings=provenance.flatten(metrics["settings"]),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import safetensors.torch
 from pydantic import BaseModel, ConfigDict, StringConstraints
-from torch import Tensor
+from torch import Tensor, device
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 _TENSORS = "tensors.safetensors"
@@ -18,11 +18,16 @@ class Artifact(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     format: ClassVar[int] = 1
+    kept: ClassVar[bool] = False  # it is large and most tasks read it, so a store keeps the last one in memory
     registry: ClassVar[dict[str, type["Artifact"]]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         Artifact.registry[cls.__name__] = cls
+
+    def to(self, place: device) -> Self:
+        """With its tensors on a device."""
+        return self.model_copy(update={name: value.to(place) for name, value in self if isinstance(value, Tensor)})
 
     def pack(self) -> tuple[dict[str, Any], dict[str, bytes]]:
         """The fields that go into the manifest, and the data files by name."""

@@ -7,6 +7,7 @@ a half-written artifact does not exist.
 
 import hashlib
 import json
+import threading
 from typing import Any, cast
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -28,6 +29,8 @@ class Manifest(BaseModel):
 class Store:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
+        self._keeping = threading.Lock()
+        self._kept: dict[Ref[Any], Artifact] = {}
 
     def save(self, artifact: A) -> Ref[A]:
         fields, files = artifact.pack()
@@ -37,6 +40,24 @@ class Store:
         return Ref(manifest.kind, self._write("manifest.json", text.encode()))
 
     def load(self, ref: Ref[A]) -> A:
+        """Callers may share the result, so its tensors are never to be changed in place."""
+        if not Artifact.registry.get(ref.kind, Artifact).kept:
+            return self._load(ref)
+        with self._keeping:
+            if ref not in self._kept:
+                self._kept = {ref: self._load(ref)}
+            return cast(A, self._kept[ref])
+
+    def field(self, ref: Ref[Any], name: str) -> Any:
+        """One of an artifact's plain fields, as JSON has it. No data file is read."""
+        return self._manifest(ref).fields[name]
+
+    def _load(self, ref: Ref[A]) -> A:
+        manifest = self._manifest(ref)
+        files = {name: self._read(name, digest) for name, digest in manifest.files.items()}
+        return cast(A, Artifact.registry[manifest.kind].unpack(manifest.fields, files))
+
+    def _manifest(self, ref: Ref[Any]) -> Manifest:
         manifest = Manifest.model_validate_json(self._read("manifest.json", ref.digest))
         kind = Artifact.registry.get(manifest.kind)
         if manifest.kind != ref.kind:
@@ -46,8 +67,7 @@ class Store:
                 f"{self.blobs} holds a {manifest.kind} in format {manifest.format}, which this version of mcbm "
                 "cannot read. Upgrade mcbm."
             )
-        files = {name: self._read(name, digest) for name, digest in manifest.files.items()}
-        return cast(A, kind.unpack(manifest.fields, files))
+        return manifest
 
     def link(self, name: str, ref: Ref[Any]) -> None:
         self.blobs.put(f"{name}.json", _LINK.dump_json(ref))

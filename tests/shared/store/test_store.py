@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcbm.artifacts.labels import Labels
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails, photo_shards
 from mcbm.context import Context, perform
 from mcbm.errors import InputError, NotFoundError, UnavailableError
@@ -26,6 +27,25 @@ def test_tensors_and_tables_come_back_as_saved(store):
 
     assert torch.equal(store.load(store.save(Matrix(values=values))).values, values)
     assert store.load(store.save(Thumbnails(table=table))).table == table
+
+
+def test_a_plain_field_is_read_without_the_data_files(store, tmp_path):
+    rows = torch.arange(3)
+    ref = store.save(Labels(concepts=rows, rows=rows, targeted=rows, random=rows, values=rows, annotator="a model"))
+    next(tmp_path.glob("objects/*.safetensors")).unlink()
+
+    assert store.field(ref, "annotator") == "a model"
+
+
+def test_only_the_last_artifact_of_a_kept_kind_stays_in_memory(store, monkeypatch):
+    one, other = (store.save(Matrix(values=torch.ones(size))) for size in (1, 2))
+    assert store.load(one) is not store.load(one)
+
+    monkeypatch.setattr(Matrix, "kept", True)
+
+    assert (first := store.load(one)) is store.load(one)
+    assert len(store.load(other).values) == 2
+    assert store.load(one) is not first
 
 
 def test_a_reference_depends_on_the_contents_alone(store, tmp_path):
