@@ -97,12 +97,14 @@ class LlmServer(ThreadingHTTPServer):
         self.rename = rename or (lambda name, prompt, number: name)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.lock, self.calls, self.bills, self.busy, self.busiest = threading.Lock(), [], [], 0, 0
+        self.closed = threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def __exit__(self, *error):
+        self.closed.set()
         self.shutdown()
         self.socket.close()
 
@@ -155,7 +157,7 @@ class LlmServer(ThreadingHTTPServer):
         used["output"] = 10 * limit if fault == "overrun" else min(used["output"], limit)
         self.bills.append(used | {"kind": kind, "request": (prompt, *digests)})
         if fault == "timeout":
-            time.sleep(3)
+            self.closed.wait(60)
         message = {"role": "assistant", "content": "" if fault == "empty" else text}
         if fault == "refusal":
             message = {"role": "assistant", "content": None, "refusal": "I cannot help with that."}

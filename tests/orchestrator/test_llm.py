@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import shutil
+import threading
 import uuid
 from collections import Counter
 
@@ -141,7 +142,7 @@ def test_labels_are_true_unless_the_tile_order_is_shifted(lab, recipe):
 def test_faults_leave_images_unlabelled_and_never_wrong(lab):
     faults = ["429", "500", "timeout", "refusal", "empty", "short", "long", "repeat", "length", "filter", "unsure"]
     with LlmServer(lab.album, fault=lambda number, kind: dict(enumerate(faults, start=1)).get(number)) as server:
-        marks, summary = lab.label(server, "paper", attempts=1, timeout=2)
+        marks, summary = lab.label(server, "paper", attempts=1, timeout=3, concurrency=2)  # few, so none is slow
 
     assert set(marks) == {"right", "missing"}
     assert summary["grids"] | {"answered": 0} == {"answered": 0, "refused": 2, "empty": 1, "malformed": 3, "cut off": 1}
@@ -150,7 +151,7 @@ def test_faults_leave_images_unlabelled_and_never_wrong(lab):
 
 def test_an_unusable_answer_is_asked_for_again(lab):
     with LlmServer(lab.album, fault=lambda number, kind: "short" if number in (1, 2) else None) as server:
-        assert set(lab.label(server, concurrency=8)[0]) == {"right"}
+        assert set(lab.label(server, attempts=3)[0]) == {"right"}  # both faults may fall on one grid
 
 
 def test_an_error_sent_with_status_200_is_tried_again_and_not_kept_as_a_refusal(lab):
@@ -186,6 +187,20 @@ def test_one_trial_call_finds_what_would_spoil_the_run(lab, fault, word):
         lab.start(server)
 
     assert len(server.calls) == 1
+
+
+@pytest.mark.parametrize("fault", ["blind", "refusal"])
+def test_a_server_that_failed_its_trial_is_tried_again_once_repaired(lab, fault):
+    with LlmServer(lab.album, fault=lambda *_: fault) as server:
+        with pytest.raises(McbmError):
+            lab.start(server)
+        failed, server.fault = len(server.calls), lambda *_: None
+
+        lab.start(server)
+        summary = lab.start(server).summary(lab.features, lab.concepts)
+
+    assert len(server.calls) == failed + 1
+    assert summary["cost"] == pytest.approx(server.cost)
 
 
 def test_only_the_endpoints_key_is_sent_and_it_is_never_kept(lab, monkeypatch):
@@ -229,7 +244,13 @@ def test_a_server_that_ignores_the_output_limit_stops_a_budgeted_run(lab):
 
 
 def test_calls_overlap_up_to_the_workers_own_limit(lab):
-    with LlmServer(lab.album, latency=0.5) as server:
+    together = threading.Barrier(12, timeout=60)
+
+    def gather(number, kind):
+        if 1 <= number <= 12:
+            together.wait()
+
+    with LlmServer(lab.album, latency=0.2, fault=gather) as server:
         lab.start(server, "paper", Endpoint(server.url, concurrency=12)).label(lab.features, lab.concepts)
 
     assert server.busiest == 12

@@ -61,6 +61,7 @@ class Caller:
         self._share = Share(self._blobs, self.wave, terms.share)
         self._money, self._stop = threading.Condition(), threading.Event()
         self._committed, self._in_flight = self._share.earlier, 0
+        self._read: list[str] = []
 
     def each(self, work: Callable[[T], V], items: Sequence[T]) -> list[V]:
         """`work` on all `items` at once. If any fails, calls in flight are still awaited, as they are paid for."""
@@ -96,11 +97,17 @@ class Caller:
             replies.append(name := reply_name(request, self._task.llm, attempt))
             stored = self._blobs.get(name)
             response = Reply.model_validate_json(stored).response if stored else self._buy(request, name, parse)
+            self._read.append(name)
             try:
                 return Asked(parse(response), ANSWERED, replies)
             except Unusable as fault:
                 outcome = fault.outcome
         return Asked(None, outcome, replies)
+
+    def forget(self) -> None:
+        """Have every question so far asked anew the next time. What they cost stays in the ledger."""
+        for name in self._read:
+            self._blobs.delete(name)
 
     def _buy(self, request: Chat | Embedding, name: str, parse: Callable[[str], object]) -> str:
         failures, throttles, deadline = 0, 0, None
@@ -196,10 +203,15 @@ def paid(result: type[P]) -> Callable[[Callable[[Any, Context, Caller], P]], Cal
     def decorate(work: Callable[[Any, Context, Caller], P]) -> Callable[[Any, Context], P]:
         @wraps(work)
         def stage(task: PaidTask[P], context: Context) -> P:
+            caller = Caller(task, context)
             try:
-                return work(task, context, Caller(task, context))
+                return work(task, context, caller)
             except _Stopped as stopped:
                 return result(needs=stopped.needs)
+            except McbmError:
+                if task.tests_the_server:
+                    caller.forget()
+                raise
 
         return stage
 

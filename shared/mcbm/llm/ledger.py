@@ -8,6 +8,7 @@ while the run closes a wave and *then* reads its charges, so no call can slip be
 
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from pydantic import BaseModel
@@ -134,4 +135,5 @@ class Account:
 
 
 def _total(blobs: Blobs, names: Iterable[str]) -> Charge:
-    return sum((Charge.model_validate_json(blobs.get(name) or b"") for name in names), Charge())
+    with ThreadPoolExecutor(8) as pool:  # a wave has a file for each call, and S3 takes milliseconds over each
+        return sum((Charge.model_validate_json(data or b"") for data in pool.map(blobs.get, names)), Charge())

@@ -56,6 +56,7 @@ class PaidTask(Task[P]):
 
     concurrent: ClassVar[bool] = True
     unkeyed: ClassVar[set[str]] = {"terms"}
+    tests_the_server: ClassVar[bool] = False  # replies that made it fail are not replayed: the server may be repaired
     llm: Llm
     part: int = 0
     terms: Terms | None = None
@@ -63,12 +64,14 @@ class PaidTask(Task[P]):
 
 class TryLlm(PaidTask[Trial]):
     service, activity = "annotator", "Trying the LLM"
+    tests_the_server = True
     pixels: int
     images: Literal[1, 2]
 
 
 class PlanNaming(Task[NamingPlan]):
     service, activity = "concept_namer", "Choosing examples"
+    version = 2
     features: Ref[Features]
     dictionary: Ref[Dictionary]
     examples: int
@@ -133,6 +136,7 @@ class LabelWithLlm(PaidTask[Answers]):
 
 class PlanRound(Task[Round]):
     service, activity = "cbm_trainer", "Finding where the concept layer is unsure"
+    version = 2
     features: Ref[Features]
     labels: list[Ref[Labels]]  # of one group of concepts, round by round
     previous: Ref[Round] | None
