@@ -28,7 +28,13 @@ _ENDINGS = (
     (re.compile(r"(.+(?:[^aeiou]{2}|[aeiou]{2}[^aeiou]|[wxy])|.{3,}er)(?:ed|ish)"), r"\1"),
     (re.compile(r"(.{2,}([bdgmnprt]))\2(?:ed|ish|y)"), r"\1"),
     (re.compile(r"(.{3,})(?:like|shaped)"), r"\1"),
+    (re.compile(r"(.{5,})(?:ic|ous|ive|ing|al)"), r"\1"),
+    (re.compile(r"(.{5,})(?:ic|ous|ing)"), r"\1e"),
+    (re.compile(r"(.{5,})(?:ic|ial)"), r"\1ia"),
+    (re.compile(r"(.{3,}o)tic"), r"\1sis"),
+    (re.compile(r"(.{4,}[ae]n)c[ey]"), r"\1t"),
 )
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")  # Thai, Lao, Japanese and Chinese
 _SAME = {form: word for word, forms in word_lists("spellings").items() for form in forms}
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _SYMBOL_LABELS = frozenset({"digit", "number", "numeral", "letter", "character", "class", "handwritten"})
@@ -44,6 +50,7 @@ class ClassNameBan:
         self._whole: dict[str, str] = {}
         self._distinctive: dict[str, str] = {}
         self._by_rarest_word: defaultdict[str, list[tuple[str, list[str]]]] = defaultdict(list)
+        self._unspaced = [(label, words) for label, words in aliases if _UNSPACED.search(label)]
         for label, words in aliases:
             for root in _roots("".join(words)):
                 self._whole.setdefault(root, label)
@@ -62,6 +69,8 @@ class ClassNameBan:
             for label, needed in self._by_rarest_word.get(root, ())
             if all(not _roots(word).isdisjoint(roots) for word in needed)
         ]
+        joined = "".join(words)
+        complete += [(len(needed), label) for label, needed in self._unspaced if "".join(needed) in joined]
         if complete:
             return max(complete)[1]
         for run in _runs(words):
@@ -109,7 +118,7 @@ def _runs(words: list[str]) -> Iterator[list[str]]:
 
 @lru_cache(maxsize=1 << 16)
 def _roots(word: str) -> frozenset[str]:
-    """The word and whatever it may be an inflection of. Two words match when they share a root."""
+    """The word and whatever it may be a form of. Two words match when they share a root."""
     roots = {word, *(match.expand(root) for ending, root in _ENDINGS if (match := ending.fullmatch(word)))}
     return frozenset(_SAME.get(root, root) for root in roots)
 

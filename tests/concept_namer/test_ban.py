@@ -29,6 +29,15 @@ GIVEAWAYS = {
     "A": ["A", "the letter a", "A-shaped frame"],
     "737-800": ["737 nose"],
     "кошка": ["Кошка"],
+    "猫": ["猫の耳"],
+    "eosinophil": ["eosinophilic granules"],
+    "lymphocyte": ["lymphocytic nucleus"],
+    "Pneumonia": ["pneumonic shadow"],
+    "necrosis": ["necrotic core"],
+    "malignant": ["signs of malignancy"],
+    "cancer": ["cancerous mass"],
+    "defect": ["defective weld"],
+    "crack": ["cracking paint"],
 }
 DESCRIPTIONS = {
     "010.Red_winged_Blackbird": ["red wing", "black bird", "010"],
@@ -50,6 +59,9 @@ DESCRIPTIONS = {
     "Bass": ["flat base"],
     "2": ["two loops"],
     "A": ["a closed loop"],
+    "黒猫": ["黒い耳"],
+    "Bunting": ["bunt"],
+    "Mass": ["massive rock"],
     "???": ["red wing", ""],
 }
 
