@@ -25,6 +25,7 @@ from mcbm.store import Store
 
 _POLL_S = 0.3
 _PASSING = (502, 503, 504)
+_ADVICE = {413: " A proxy in front of the server limits uploads: raise its limit to 2 GB."}
 
 
 class Server:
@@ -51,7 +52,8 @@ class Server:
                 if not cause or (absent_ok and response.status_code == 404):
                     self._answered = True
                     return response
-                if response.status_code not in _PASSING:
+                # A POST's 429 says that the server has all the runs that it takes. Any other is a proxy's rate limit.
+                if response.status_code not in _PASSING and (response.status_code != 429 or method == "POST"):
                     raise error_from(response.status_code, cause)
             except httpx.TransportError as error:
                 cause = str(error) or type(error).__name__
@@ -64,16 +66,24 @@ class Server:
                 raise UnavailableError(f"{self.url} is still lost. Run the same command again to pick the run up.")
             time.sleep(1)
 
+    def check(self, request: RunRequest) -> None:
+        """Raise what starting this run would, or that some other server is at this address."""
+        if self.call("POST", "/v1/runs/check", request.model_dump_json().encode(), absent_ok=True).status_code != 204:
+            raise InputError(f"{self.url} is not mcbm's runs API. Give --server the orchestrator's address and port.")
+
     def status(self, method: str, path: str, request: RunRequest | None = None) -> RunStatus:
         body = request.model_dump_json().encode() if request else None
         return RunStatus.model_validate_json(self.call(method, path, body).content)
 
 
 def _detail(response: httpx.Response) -> str:
+    if response.has_redirect_location:
+        return f"{response.request.url} redirects to {response.headers['location']:.200}. Correct --server."
     try:
         return str(response.json()["detail"])
     except (ValueError, LookupError, TypeError):  # from a proxy, or in answer to HEAD
-        return f"{response.request.url} answered with status {response.status_code}."
+        status = response.status_code
+        return f"{response.request.url} answered with status {status}.{_ADVICE.get(status, '')}"
 
 
 class ServerBlobs:
@@ -121,7 +131,7 @@ def fit_on_server(
         store, name = Store(ServerBlobs(server)), served_name(folder.name)
         shared = settings.for_run().model_dump(mode="json")
         # Before any image is read or sent, so that a wrong key or a refused setting costs nothing.
-        server.call("POST", "/v1/runs/check", RunRequest(name=name, settings=shared).model_dump_json().encode())
+        server.check(RunRequest(name=name, settings=shared))
         if not in_s3(data):
             dataset = upload(prepare(data, settings, progress, module, transform), store, progress)
             request = RunRequest(name=name, dataset=dataset, settings=shared)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from mcbm.artifacts.shards import Matrix
-from mcbm.errors import InputError, UnauthenticatedError, UnavailableError
+from mcbm.errors import InputError, McbmError, UnauthenticatedError, UnavailableError
 from mcbm.http import http_server
 from mcbm.progress import Silent
 from mcbm.service_settings import STAGE_SERVICES, OrchestratorSettings, ServiceSettings
@@ -201,6 +201,36 @@ def test_a_server_that_never_answered_is_not_waited_for(api):
 
     with pytest.raises(UnavailableError, match="does not answer"):
         server.call("GET", "/v1/runs")
+
+
+def answering(*replies):
+    """A client whose calls get these replies, as a proxy or some other server would send them."""
+    server, left = Server("http://127.0.0.1:1", Silent()), list(replies)
+    server.http = httpx.Client(base_url=server.url, transport=httpx.MockTransport(lambda request: left.pop(0)))
+    return server
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (httpx.Response(404, json={"detail": "Not Found"}), "is not mcbm's runs API"),
+        (httpx.Response(200, html="<p>Sign in</p>"), "is not mcbm's runs API"),
+        (httpx.Response(308, headers={"Location": "https://127.0.0.1:1/"}), "redirects to https://127.0.0.1:1/"),
+        (httpx.Response(413, html="<p>Too large</p>"), "raise its limit"),
+        (httpx.Response(429, json={"detail": "Too many runs."}), "Too many runs"),
+    ],
+)
+def test_an_address_that_takes_no_runs_says_why(api, reply, message):
+    with pytest.raises(McbmError, match=message):
+        answering(reply).check(RunRequest(name="birds"))
+
+
+def test_a_proxys_rate_limit_does_not_lose_the_run(api):
+    status = httpx.Response(200, json={"id": "a", "name": "birds"})
+    server = answering(httpx.Response(204), httpx.Response(429, text="Slow down"), status)
+    server.check(RunRequest(name="birds"))
+
+    assert server.status("GET", "/v1/runs/a").state == "waiting"
 
 
 def test_any_folder_gives_a_name_that_a_server_takes():
