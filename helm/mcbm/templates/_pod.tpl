@@ -1,5 +1,15 @@
 {{/* The environment of `mcbm service COMPONENT`. Takes (list $ COMPONENT). */}}
 {{- define "mcbm.env" -}}
+{{- $extra := (first .).Values.extraEnv }}{{ $replaced := list }}{{ $env := list -}}
+{{- range $extra }}{{ $replaced = append $replaced .name }}{{ end -}}
+{{- /* The API server refuses a name that is given twice. */ -}}
+{{- range include "mcbm.ownEnv" . | fromYamlArray }}
+  {{- if not (has .name $replaced) }}{{ $env = append $env . }}{{ end }}
+{{- end -}}
+{{ concat $env ($extra | default list) | toYaml }}
+{{- end }}
+
+{{- define "mcbm.ownEnv" -}}
 {{- $root := first . }}{{ $component := last . }}{{ $values := $root.Values -}}
 {{- $env := dict
   "MCBM_HOST" "0.0.0.0"
@@ -42,10 +52,6 @@
 - name: OMP_NUM_THREADS # torch would size its thread pool to the node
   valueFrom:
     resourceFieldRef: {resource: requests.cpu, divisor: "1"}
-{{- range $values.extraEnv }}
-  {{- $_ := unset $env .name }}
-- {{ toJson . }}
-{{- end }}
 {{- range $name, $value := $env }}
 {{- with $value }}
 - {name: {{ $name }}, value: {{ quote . }}}

@@ -112,6 +112,16 @@ def test_secrets_are_referred_to_and_go_only_where_they_are_needed(release):
     }
 
 
+def test_extra_variables_replace_the_charts_own(release):
+    extra = [{"name": name, "value": "3"} for name in ("OMP_NUM_THREADS", "HF_TOKEN", "MCBM_CONCURRENCY", "OURS")]
+
+    release.apply("install", {"extraEnv": extra})
+
+    for spec in pod_specs(release).values():
+        names = {variable["name"] for variable in extra}
+        assert [variable for variable in spec["containers"][0]["env"] if variable["name"] in names] == extra
+
+
 def allows(policy, direction, port, peer):
     """Whether a NetworkPolicy passes TCP to or from a pod with these labels. A peer outside the namespace has none."""
     for rule in policy["spec"].get(direction, []):
