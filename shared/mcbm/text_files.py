@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from mcbm.errors import InputError, NotFoundError, TooLargeError
@@ -24,14 +25,15 @@ class Row:
     """A table's row: its line in the file, from 1, and its trimmed cells by lower-case column name."""
 
     line: int
-    cells: dict[str, str]
+    columns: dict[str, int]  # each one's place, shared by all the rows
+    cells: tuple[str, ...]
 
     def __getitem__(self, column: str) -> str:
-        return self.cells[column]
+        return self.cells[self.columns[column]]
 
     def get(self, column: str) -> str:
         """The cell of an optional column; empty where the table lacks the column."""
-        return self.cells.get(column, "")
+        return self[column] if column in self.columns else ""
 
 
 def read_lines(path: Path) -> list[str]:
@@ -52,7 +54,8 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
     header = [name.lower() for name in next(records)[1]]
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path}, line {start + 1}: two columns are named {repeated[0]!r}. Rename or remove one.")
-    width = max(index for index, name in enumerate(header) if name) + 1
+    columns = {name: place for place, name in enumerate(header) if name}
+    width = max(columns.values()) + 1
     rows = []
     for line, cells in records:
         if any(cells[width:]):
@@ -63,7 +66,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
         # Joined files repeat their header.
         if any(cells) and any(cell.lower() != name for cell, name in zip(cells, header, strict=False)):
             cells += [""] * (width - len(cells))
-            rows.append(Row(line, {name: cell for name, cell in zip(header, cells, strict=False) if name}))
+            rows.append(Row(line, columns, tuple(cells[:width])))
     return rows
 
 
@@ -123,14 +126,14 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
 def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each record from `lines[start]` on, with the number of its first line."""
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    first = start
+    first, trim = start, lru_cache(2**14)(_trim)  # most cells repeat, and then share one string
     try:
         for cells in reader:
             end = start + reader.line_num
             # Spaces after a closing quote are harmless, but a quote left open would swallow the rows below it.
             if end - first > 1:
                 list(csv.reader(lines[first:end], delimiter=separator, skipinitialspace=True, strict=True))
-            yield first + 1, [_trim(cell) for cell in cells]
+            yield first + 1, list(map(trim, cells))
             first = end
     except csv.Error as error:
         raise InputError(f"{path}, line {first + 1}: a quoted cell does not end ({error}). Close the quote.") from error

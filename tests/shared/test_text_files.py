@@ -68,7 +68,8 @@ def test_a_missing_or_oversized_file_is_refused(write, tmp_path):
 def test_a_table_reads_the_same_however_it_was_saved(write, text):
     rows = read_table(write(text), ["path", "label"])
 
-    assert [row.cells for row in rows] == [{"path": "a.jpg", "label": "007"}, {"path": "b.jpg", "label": "NA"}]
+    assert [(row["path"], row["label"]) for row in rows] == [("a.jpg", "007"), ("b.jpg", "NA")]
+    assert set(rows[0].columns) == {"path", "label"}
 
 
 def test_rows_know_their_line_in_the_file(write):

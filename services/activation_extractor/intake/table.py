@@ -45,7 +45,7 @@ def list_table(table: Path) -> Listing:
             "Write whole paths, either absolute or relative to the CSV's folder."
         )
 
-    columns = rows[0].cells
+    columns = rows[0].columns
     for wanted, pattern in _LOOKALIKES.items():
         if wanted not in columns and (found := next(filter(pattern.fullmatch, columns), None)):
             listing.notes.append(

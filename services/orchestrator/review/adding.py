@@ -91,7 +91,7 @@ def _give_way(draft: Draft, others: Sequence[int], added: Sequence[int]) -> None
 
     What they would add on top is no reason to keep them: it is accuracy under names that may be false.
     """
-    by_person = {i for shard in draft.shards() if shard.standing == "person" for i in shard.concepts.unique().tolist()}
+    by_person = {i for shard in draft.by_people().values() for i in shard.concepts.unique().tolist()}
     unconfirmed = set(others) - by_person
     weak = [card.source for card in draft.model.concepts if card.weak and card.source in unconfirmed]
     if not weak:

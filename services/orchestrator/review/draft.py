@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -108,13 +108,22 @@ class Draft:
         for source in (*banned, *twins):
             self.change(source, banned=True)
 
-    def shards(self) -> list[Labels]:
-        return [self.store.load(ref) for ref in self.labels]
+    def labels_of(self, sources: Sequence[int]) -> list[Labels]:
+        """The parts of the shards that are about these concepts, in order. Only one whole shard is held at a time."""
+        wanted, shards = torch.tensor(sources, dtype=torch.long), map(self.store.load, self.labels)
+        return [some_of(shard, own) for shard in shards if (own := torch.isin(shard.concepts, wanted)).any()]
+
+    def by_people(self) -> dict[int, Labels]:
+        """The shards that people labelled, by their place in `labels`."""
+        return {place: self.store.load(ref) for place, ref in enumerate(self.labels) if self._is_a_persons(ref)}
+
+    def _is_a_persons(self, labels: Ref[Labels]) -> bool:
+        return bool(self.store.field(labels, "standing") == "person")
 
     def add_labels(self, *shards: Labels) -> None:
         """Later labels override earlier ones, so a person's are kept after every model's."""
         refs = [*self.labels, *(self.store.save(shard) for shard in shards if len(shard.rows))]
-        self.labels = sorted(refs, key=lambda ref: self.store.load(ref).standing == "person")
+        self.labels = sorted(refs, key=self._is_a_persons)
 
     def labelled(self) -> Labelled:
         if not self.sources():

@@ -45,7 +45,7 @@ def merge(draft: Draft, names: Sequence[str], name: str | None, same_meaning: bo
     members = draft.find_all(names)
     if len(members) < 2:
         raise InputError("Name at least two different concepts to merge.")
-    parts, shards = [draft.concepts[member] for member in members], draft.shards()
+    parts = [draft.concepts[member] for member in members]
     draft.ban(members)
     either = " or ".join(part.name for part in parts)
     wanted, kinds = draft.free_name(name or either), {part.kind for part in parts}
@@ -57,7 +57,7 @@ def merge(draft: Draft, names: Sequence[str], name: str | None, same_meaning: bo
             merged=True,
         )
     )
-    draft.add_labels(*_labels_of_any(shards, members, source))
+    draft.add_labels(*_labels_of_any(draft.labels_of(members), members, source))
     edit = f"merge {quoted(part.name for part in parts)}"
     if loosely(wanted) == loosely(either):
         _require(draft, source, "")
@@ -69,7 +69,7 @@ def _reword(draft: Draft, source: int, name: str, same_meaning: bool) -> str:
     """Give a labelled concept another name, if it passes its checks under it. Returns a remark for the history."""
     old = draft.concepts[source].name
     draft.change(source, name=name, renamed=True)
-    by_person = any(shard.standing == "person" and (shard.concepts == source).any() for shard in draft.shards())
+    by_person = any((shard.concepts == source).any() for shard in draft.by_people().values())
     advice = "Choose a name that describes its example images, or add the new concept from a table of labels."
     if by_person and not same_meaning:
         _stop_vouching(draft, source, old)
@@ -105,8 +105,8 @@ def _refusal(name: str, reason: str, advice: str) -> InputError:
 def _stop_vouching(draft: Draft, source: int, old: str) -> None:
     """A person's answers about the old name become labels like a model's: they teach, and do not judge."""
     demoted = []
-    for place, shard in enumerate(draft.shards()):
-        if shard.standing == "person" and (own := shard.concepts == source).any():
+    for place, shard in draft.by_people().items():
+        if (own := shard.concepts == source).any():
             draft.labels[place] = draft.store.save(some_of(shard, ~own))
             part = some_of(shard, own)
             update = {"standing": "model", "annotator": f"{shard.annotator} (for {old!r})", "targeted": ~part.random}
@@ -114,13 +114,8 @@ def _stop_vouching(draft: Draft, source: int, old: str) -> None:
     draft.add_labels(*demoted)
 
 
-def _labels_of_any(shards: Sequence[Labels], members: Sequence[int], source: int) -> list[Labels]:
+def _labels_of_any(own: Sequence[Labels], members: Sequence[int], source: int) -> list[Labels]:
     """Labels for "any of the members": from all labellers together, and from people where they answered for each."""
-    own = [
-        part
-        for shard in shards
-        if len((part := some_of(shard, torch.isin(shard.concepts, torch.tensor(members)))).rows)
-    ]
     if not own:
         return []
     rows = torch.cat([shard.rows for shard in own]).long().unique()

@@ -20,7 +20,7 @@ from mcbm.images import is_litter
 from mcbm.sampling import without
 from mcbm.services.cbm_trainer.label_table import label_table
 from mcbm.services.orchestrator.review.answers import PERSON, answer
-from mcbm.services.orchestrator.review.draft import Draft, loosely, quoted
+from mcbm.services.orchestrator.review.draft import Draft, loosely, quoted, some_of
 from mcbm.services.orchestrator.review.results import Exported
 from mcbm.store import Artifact, Ref
 from mcbm.text_files import read_table
@@ -29,6 +29,8 @@ SHEET = "labels.csv"
 MAX_IMAGES = 100_000
 _FILE = re.compile(r"(?:.*[/\\])?s([0-9a-f]{10})-(\d{1,9})(?:\.jpg)?", re.IGNORECASE)
 _MOST_FOR_RARE = 4  # times the usual number of test images
+_POOL = 50_000  # images of a split that are drawn from. Rows are ordered by hash, so the first are a uniform sample
+_WRITTEN_AT_ONCE = 4096
 
 
 class Item(BaseModel, frozen=True):
@@ -53,24 +55,30 @@ def export_sheet(draft: Draft, folder: Path, names: Sequence[str], size: int) ->
         raise InputError(f"{size} images of each sort are too few to judge a concept by. Ask for at least 5.")
     used = zip(draft.model.concepts, draft.model.head_weight.any(0).tolist(), strict=True)
     sources = draft.find_all(names) or [card.source for card, in_use in used if in_use]
+    _check_size(len(sources) * sum(min(size, len(draft.features.rows(split))) for split in ("train", "test")))
     items, rows = _draw(draft, sources, size)
-    if len(items) > MAX_IMAGES:
-        raise TooLargeError(f"That is {len(items):,} images, and the limit is {MAX_IMAGES:,}. Name fewer concepts.")
+    _check_size(len(items))
     ref = draft.store.save(Sheet(items=items))
     key = ref.digest[:10]
     draft.store.link(f"sheets/{key}", ref)
 
     (folder / "images").mkdir(parents=True)
+    files = [f"images/s{key}-{number + 1:0{len(str(len(items)))}}.jpg" for number in range(len(items))]
+    for part in rows.argsort().split(_WRITTEN_AT_ONCE):
+        for number, jpeg in zip(part.tolist(), draft.features.thumbnails.jpegs(draft.store, rows[part]), strict=True):
+            (folder / files[number]).write_bytes(jpeg)
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     writer.writerow(["image", "question", "answer"])
-    for number, (item, jpeg) in enumerate(zip(items, draft.features.thumbnails.jpegs(draft.store, rows), strict=True)):
-        file = f"images/s{key}-{number + 1:0{len(str(len(items)))}}.jpg"
-        (folder / file).write_bytes(jpeg)
-        writer.writerow([file, question(item.concept), ""])
+    writer.writerows([file, question(item.concept), ""] for file, item in zip(files, items, strict=True))
     with (folder / SHEET).open("x", encoding="utf-8-sig", newline="") as sheet:  # Excel needs the mark to see UTF-8
         sheet.write(text.getvalue())
     return Exported(sheet=folder / SHEET, concepts=draft.names(sources), images=len(items))
+
+
+def _check_size(images: int) -> None:
+    if images > MAX_IMAGES:
+        raise TooLargeError(f"That is {images:,} images or more, and the limit is {MAX_IMAGES:,}. Name fewer concepts.")
 
 
 def _draw(draft: Draft, sources: Sequence[int], size: int) -> tuple[list[Item], Tensor]:
@@ -84,8 +92,8 @@ def _draw(draft: Draft, sources: Sequence[int], size: int) -> tuple[list[Item], 
     def some(rows: Tensor, count: int) -> Tensor:
         return rows[torch.randperm(len(rows), generator=generator)[:count]]
 
-    train, test = draft.features.rows("train"), draft.features.rows("test")
-    digests, items, drawn = draft.features.photos["digest"].to_pylist(), [], []
+    train, test = draft.features.rows("train")[:_POOL], draft.features.rows("test")[:_POOL]
+    digests, items, drawn = draft.features.photos["digest"], [], []
     for source, likely in zip(sources, _likely(draft, sources, train), strict=True):
         prevalence = max(len(likely), 1) / len(train)
         tested = round(size * min(max(0.3 / prevalence, 1), _MOST_FOR_RARE))
@@ -93,21 +101,22 @@ def _draw(draft: Draft, sources: Sequence[int], size: int) -> tuple[list[Item], 
         rows = torch.cat([uniform, some(without(likely, uniform), size)])
         drawn.append(rows := some(rows, len(rows)))
         for row, random in zip(rows.tolist(), torch.isin(rows, uniform).tolist(), strict=True):
-            items.append(Item(concept=draft.concepts[source].name, digest=digests[row], random=random))
+            items.append(Item(concept=draft.concepts[source].name, digest=digests[row].as_py(), random=random))
     return items, torch.cat(drawn)
 
 
 def _likely(draft: Draft, sources: Sequence[int], rows: Tensor) -> list[Tensor]:
     """Those of `rows` on which the model finds each concept, or for a dropped one, on which its labeller did."""
-    found = torch.empty(len(rows), len(draft.model.concepts), dtype=torch.bool)
+    places = {card.source: place for place, card in enumerate(draft.model.concepts) if card.source in sources}
+    columns, found = list(places.values()), torch.empty(len(rows), len(places), dtype=torch.bool)
+    layer = draft.model.model_copy(update={"weight": draft.model.weight[columns], "bias": draft.model.bias[columns]})
     for positions, block in draft.features.matrix.blocks(draft.store, rows):
-        found[positions] = draft.model.logits(block) > 0
-    likely = {card.source: rows[column] for card, column in zip(draft.model.concepts, found.T, strict=True)}
+        found[positions] = layer.logits(block) > 0
+    likely = {source: rows[column] for source, column in zip(places, found.T, strict=True)}
     if dropped := [source for source in sources if source not in likely]:
-        shards = draft.shards()
+        shards = [some_of(shard, torch.isin(shard.rows, rows)) for shard in draft.labels_of(dropped)]
         for source in dropped:
-            table = label_table(shards, source, source + 1)
-            likely[source] = rows[torch.isin(rows, table.rows[table.values[:, 0] == PRESENT])]
+            likely[source] = rows[label_table(shards, source, source + 1, rows).values[:, 0] == PRESENT]
     return [likely[source] for source in sources]
 
 

@@ -22,11 +22,12 @@ from mcbm.splits import SPLITS
 from mcbm.text_files import Row, read_table
 
 MAX_VALUES, MAX_COLUMNS = 30, 2000
+MAX_LABELS = 50_000_000  # images times concepts
 _BOOKKEEPING = re.compile(
     r"(path|label|class|split|subset|partition|fold|group|patient|subject|lesion|case|file|image)s?( ?(id|name))?"
     r"|id|index|unnamed: \d+"
 )
-_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?")
 _RESTATES = 0.99  # the share of each side's images on which a column and the class must agree
 
 
@@ -46,7 +47,8 @@ def read_attributes(path: Path, wanted: Sequence[str], features: Features) -> At
     table = read_table(path, ["path"])
     if not table:
         raise InputError(f"{path} has a header and no rows. Add one row per image.")
-    headers = _headers(path, list(table[0].cells), wanted)
+    headers = _headers(path, list(table[0].columns), wanted)
+    _check_size(path, len(table), len(headers))
     lines, strays = _match(path, table, headers, features)
     rows, records = torch.tensor(list(lines)), list(lines.values())
     seen = features.splits[rows] != SPLITS.index("test")
@@ -59,7 +61,16 @@ def read_attributes(path: Path, wanted: Sequence[str], features: Features) -> At
             columns[header] = concepts
         except _UnfitError as reason:
             refused[header] = str(reason)
+        _check_size(path, len(rows), sum(map(len, columns.values())))
     return Attributes(rows, columns, refused, strays)
+
+
+def _check_size(path: Path, images: int, concepts: int) -> None:
+    if images * concepts > MAX_LABELS:
+        raise TooLargeError(
+            f"{path} gives {concepts:,} concepts or more for {images:,} images, and the limit is {MAX_LABELS:,} "
+            "labels. Add a few columns at a time, with --columns."
+        )
 
 
 def _words(header: str) -> str:
@@ -69,7 +80,10 @@ def _words(header: str) -> str:
 def _headers(path: Path, headers: list[str], wanted: Sequence[str]) -> list[str]:
     if len(headers) > MAX_COLUMNS:
         raise TooLargeError(f"{path} has {len(headers):,} columns, and the limit is {MAX_COLUMNS:,}. Remove some.")
-    usable = {loosely(_words(name)): name for name in headers if not _BOOKKEEPING.fullmatch(_words(name))}
+    usable: dict[str, str] = {}
+    for name in (name for name in headers if not _BOOKKEEPING.fullmatch(_words(name))):
+        if (first := usable.setdefault(loosely(_words(name)), name)) != name:
+            raise InputError(f"{path}: the columns {first!r} and {name!r} would be one concept. Rename or remove one.")
     for name in wanted:
         if loosely(_words(name)) not in usable:
             raise InputError(
@@ -133,6 +147,10 @@ def _concepts(path: Path, header: str, records: list[Row]) -> dict[str, Tensor]:
     meanings = {cell: _meaning(cell) for cell in set(cells)}
     counts = Counter(meanings[cell] for cell in cells if meanings[cell] != UNLABELLED)
     words = [meaning for meaning in counts if isinstance(meaning, str)]
+    if len(counts) == 1 and (blank := next((cell for cell in cells if meanings[cell] == UNLABELLED), None)) is not None:
+        raise _UnfitError(
+            f"it has only one answer, as {repr(blank) if blank else 'an empty cell'} means unknown. Write yes and no"
+        )
     if len(counts) < 2:
         raise _UnfitError("it is the same for every image")
     if not words:
@@ -146,6 +164,9 @@ def _concepts(path: Path, header: str, records: list[Row]) -> dict[str, Tensor]:
             f"{path}, line {record.line}: {header!r} is {record[header][:80]!r}, in a column of yes and no. Write yes "
             "or no, or leave it empty."
         )
+    if any(len(word) == 1 and word.isalpha() for word in words):  # letter codes, among which y and t are not one
+        meanings |= {cell: _category(cell) for cell in meanings if re.fullmatch("[ynft]", _category(cell))}
+        counts = Counter(meanings[cell] for cell in cells if meanings[cell] != UNLABELLED)
     if len(counts) > MAX_VALUES or max(counts.values()) < LEAST_LABELS:
         raise _UnfitError(f"it has {len(counts):,} different values, as free text does")
     spelt = {meanings[cell]: _category(cell) for cell in sorted(meanings)}

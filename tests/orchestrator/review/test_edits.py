@@ -68,7 +68,7 @@ def test_two_edits_at_once_both_take_effect(run, review):
 def test_a_ban_does_not_bring_back_a_duplicate(run, review, draft):
     twin = draft.append(Concept(name="crimson disc", units=[]))
     original = draft.find("red circle")
-    for shard in draft.shards():
+    for shard in map(draft.store.load, draft.labels):
         own = edits.some_of(shard, shard.concepts == original)
         draft.add_labels(own.model_copy(update={"concepts": torch.full_like(own.concepts, twin), "annotator": "other"}))
     publish(draft.build(), draft.store, RunFolder(run))
@@ -137,7 +137,7 @@ def test_a_persons_labels_for_one_member_do_not_confirm_a_merge(draft, table, ha
     edits.merge(draft, ["red circle", "blue square"], None, same_meaning=False)
 
     merged = draft.find("red circle or blue square")
-    people = [shard for shard in draft.shards() if shard.standing == "person"]
+    people = draft.by_people().values()
     assert not len(label_table(people, merged, merged + 1).rows)
     assert not draft.checked().concepts[-1].independent
 

@@ -6,6 +6,7 @@ import torch
 
 from mcbm.errors import InputError
 from mcbm.sample import CLASSES
+from mcbm.services.orchestrator.review import sheets
 from mcbm.services.orchestrator.review.sheets import export_sheet, import_sheet, question
 
 
@@ -68,7 +69,7 @@ def test_answers_confirm_a_concept_with_evidence_from_a_uniform_sample(review, d
     assert entry.evidence.present + entry.evidence.absent == tested.sum() == 20
     assert entry.evidence.auc > 0.9
     import_sheet(draft, sheet)
-    assert draft.shards()[-1].random.sum() == 40
+    assert draft.store.load(draft.labels[-1]).random.sum() == 40
 
 
 @pytest.mark.parametrize("seen", ["blue square", "nothing at all"])
@@ -89,7 +90,7 @@ def test_blank_and_unsure_are_no_answer_and_a_few_answers_decide_nothing(draft, 
 
     import_sheet(draft, sheet.parent)
 
-    assert draft.shards()[-1].values.tolist() == [1]
+    assert draft.store.load(draft.labels[-1]).values.tolist() == [1]
     assert "do not decide 'red circle'" in draft.notes[0]
 
 
@@ -137,3 +138,20 @@ def test_a_name_like_a_formula_stays_text_and_comes_back(draft, tmp_path, fill):
     assert read(sheet)[0]["question"] == question(name)
     fill(sheet, "red circle")
     assert repr(name) in import_sheet(draft, sheet)
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_a_large_runs_sheet_is_drawn_from_its_first_images(draft, fill, tmp_path, monkeypatch, dropped):
+    monkeypatch.setattr(sheets, "_POOL", 60)
+    monkeypatch.setattr(sheets, "_WRITTEN_AT_ONCE", 7)
+    if dropped:
+        draft.model = draft.model.model_copy(update={"concepts": []})
+
+    sheet = export_sheet(draft, tmp_path / "sheet", ["red circle"], 10).sheet
+    rows = fill(sheet, "red circle")
+    import_sheet(draft, sheet)
+
+    labels = draft.store.load(draft.labels[-1])
+    assert labels.rows.tolist() == sorted(rows)
+    assert set(rows) <= {row for split in ("train", "test") for row in draft.features.rows(split)[:60].tolist()}
+    assert labels.values[~labels.random].tolist() == [1] * 10

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mcbm.errors import InputError
+from mcbm.errors import InputError, TooLargeError
 from mcbm.sample import CLASSES, PARTS
 from mcbm.services.orchestrator.review import edits
 from mcbm.services.orchestrator.review.adding import add_table
@@ -64,6 +64,44 @@ def test_a_typo_among_yes_and_no_names_its_line(draft, table):
 
     with pytest.raises(InputError, match="line 9: 'disc' is 'yse'"):
         add(draft, path)
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1.0", "0,00"), ("1.000000e+00", "0.000000e+00"), ("1E+00", "0E+00")])
+def test_ones_and_zeros_are_yes_and_no_in_any_notation(draft, table, has, yes, no):
+    columns = {"plain": has(PARTS[0]), "written": has(PARTS[0], yes, no), "size": has(PARTS[0], "1e+01", "1,000")}
+
+    found = read_attributes(table(columns), (), draft.features)
+
+    assert found.columns["written"]["written"].equal(found.columns["plain"]["plain"])
+    assert "numbers other than 0 and 1" in found.refused["size"]
+
+
+def test_letter_codes_are_not_read_as_yes_and_no(draft, table):
+    found = read_attributes(table({"cap": lambda label, place: "bfnty"[place % 5]}), (), draft.features)
+
+    assert {name: int(labels.sum()) for name, labels in found.columns["cap"].items()} == {
+        f"cap: {code}": 100 for code in "bfnty"
+    }
+
+
+@pytest.mark.parametrize(("yes", "no", "cause"), [("x", "", "an empty cell means"), ("+", "-", "'-' means")])
+def test_a_column_of_ticks_is_refused_with_its_cause(draft, table, has, yes, no, cause):
+    path = table({"disc": has("red circle", yes, no), "other": has("red circle")})
+
+    assert cause in read_attributes(path, (), draft.features).refused["disc"]
+
+
+def test_two_columns_with_one_name_are_an_error(draft, table, has):
+    with pytest.raises(InputError, match="'red_disc' and 'red disc' would be one concept"):
+        read_attributes(table({"red_disc": has(PARTS[0]), "Red disc": has(PARTS[1])}), (), draft.features)
+
+
+@pytest.mark.parametrize("limit", [499, 1999])
+def test_too_many_labels_are_refused(draft, table, monkeypatch, limit):
+    monkeypatch.setattr("mcbm.services.orchestrator.review.tables.MAX_LABELS", limit)
+
+    with pytest.raises(TooLargeError, match="--columns"):
+        read_attributes(table({"first_part": first_part}), (), draft.features)
 
 
 def test_paths_are_matched_however_they_are_written(draft, table, has, sample_data):
