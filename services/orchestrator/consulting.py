@@ -65,6 +65,8 @@ class Consultant:
             references = runner.run(ChooseReferences(features=features, concepts=concepts, count=self._grid.size**2))
         runner.progress.note(labelling_estimate(shards, concepts, settings, self._trial, store).sentence(settings.llm))
 
+        outcomes = Counter[str]()
+
         def ask(shards: Sequence[Ref[Questions]]) -> list[Ref[Labels]]:
             task = partial(
                 LabelWithLlm,
@@ -77,7 +79,8 @@ class Consultant:
             tasks = [task(questions=shard, domain=settings.domain, seed=settings.seed) for shard in shards]
             self._answers += (refs := self._purse.map(tasks))
             results = [store.load(ref) for ref in refs]
-            self._check(LabelWithLlm.activity, _outcomes([store.load(ref) for ref in self._answers]))
+            outcomes.update(_outcomes(results))
+            self._check(LabelWithLlm.activity, outcomes)
             return [result.labels for result in results if result.labels]
 
         groups = [[labels] for labels in ask(shards)]

@@ -32,6 +32,7 @@ T = TypeVar("T")
 _LOST = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.INTERNAL)  # a stage's own failure is none of these
 _MAX_LOSSES = 8
 _MAX_CALLS = 512
+_LOOKUPS = 8  # at once: a large run has thousands of shards
 _LONGEST_PAUSE_S = 0.5
 _NOTICE_S = 15
 
@@ -66,10 +67,12 @@ class Remote:
         return self.map([task])[0]
 
     def map(self, tasks: Sequence[Task[A]]) -> list[Ref[A]]:
-        refs = {task.key: self.store.find(task.key) for task in tasks}
-        if missing := list({task.key: task for task in tasks if refs[task.key] is None}.values()):
+        keys = [task.key for task in tasks]
+        with ThreadPoolExecutor(_LOOKUPS) as pool:
+            refs = dict(zip(keys, pool.map(self.store.find, keys), strict=True))
+        if missing := [task for key, task in dict(zip(keys, tasks, strict=True)).items() if refs[key] is None]:
             refs |= self._dispatch(missing)
-        return [ref for task in tasks if (ref := refs[task.key]) is not None]
+        return [ref for key in keys if (ref := refs[key]) is not None]
 
     def _dispatch(self, tasks: list[Task[A]]) -> dict[str, Ref[A]]:
         activity, offers = tasks[0].activity, self._offers[tasks[0].service]

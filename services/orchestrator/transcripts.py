@@ -90,9 +90,10 @@ def _call(title: str, name: str, drawn: dict[str, bytes], store: Store) -> Call:
 def _row(image: str, features: Features) -> int:
     """An image by the end of its path."""
     given = PurePath(image).parts
-    paths = [PurePath(name).parts for name in features.photos["name"].to_pylist()]
-    rows = [row for row, parts in enumerate(paths) if parts[-len(given) :] == given[-len(parts) :]]
+    names, file = features.photos["name"].to_pylist(), PurePath(image).name
+    paths = {row: PurePath(name).parts for row, name in enumerate(names) if name.endswith(file)}
+    rows = [row for row, parts in paths.items() if parts[-len(given) :] == given[-len(parts) :]]
     if len(rows) != 1:
-        example = "/".join(paths[rows[0] if rows else 0])
+        example = names[rows[0] if rows else 0]
         raise NotFoundError(f"{image} matches {len(rows)} of the run's images. Give a path such as {example}.")
     return rows[0]

@@ -133,7 +133,9 @@ def test_a_replica_takes_several_tasks_that_only_wait(cluster):
 
 def test_a_run_waits_for_a_service_with_no_replica_and_asks_for_one(cluster, background):
     result = background(cluster.runner().map, tasks(2))
-    time.sleep(0.3)
+    deadline = time.monotonic() + 30
+    while len(cluster.demands) < 5 and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert cluster.demands[-1] == ("sae_trainer", 2)
 
     cluster.add(echo)
