@@ -13,14 +13,14 @@ from mcbm.store import Store
 from mcbm.store.s3 import S3Blobs
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=300, every=0.05):
     """The condition's first true value. A server that is restarting counts as false."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
             if value := condition():
                 return value
-        time.sleep(0.05)
+        time.sleep(every)
     raise TimeoutError(f"Still false after {seconds} s")
 
 

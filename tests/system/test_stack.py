@@ -44,9 +44,11 @@ def shapes(stack, small_data):
     """The status of a finished run that was started with curl."""
     request = json.dumps({"name": "shapes", "data": copy_to_bucket(stack, small_data, "shapes")})
     curl = ["curl", "-sS", "--fail-with-body", "--noproxy", "*", "-H", f"Authorization: Bearer {stack.key}", "-d"]
+    stack.stop("activation_extractor-1")  # so that its demand lasts until it has been seen
     started = subprocess.check_output([*curl, request, stack.members["orchestrator"].url + "/v1/runs"], timeout=60)
     until(lambda: call(stack, "GET", "/v1/demand").json()["activation_extractor"] == 1)
     assert 'mcbm_demand{service="activation_extractor"}' in call(stack, "GET", "/metrics").text
+    stack.revive()
     status = ended(stack, json.loads(started)["id"])
     assert status["state"] == "succeeded", status["error"]
     return status

@@ -1,5 +1,7 @@
 """Runs that pay an LLM, while processes are killed, added and removed."""
 
+import os
+import signal
 import time
 import uuid
 from collections import Counter
@@ -72,7 +74,18 @@ def survivors(stack, llm, small_data):
             started, finished = (tasks_logged(stack, member, event) for event in ("started", "finished"))
             return any(f"/{kind}/" in task for task in set(started) - set(finished))
 
-        until(unfinished)
+        def caught():
+            """Frozen for a second look, or a short task could end before the kill."""
+            process = stack.members[member].process
+            if unfinished():
+                process.send_signal(signal.SIGSTOP)
+                os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+                if unfinished():
+                    return True
+                process.send_signal(signal.SIGCONT)
+            return False
+
+        until(caught, every=0.005)
         restart(member)
 
     llm.latency, data = 0.15, copy_to_bucket(stack, small_data, "shapes")
@@ -92,8 +105,8 @@ def survivors(stack, llm, small_data):
     until(lambda: sum(entry["event"] == "run started" for entry in events(stack, "orchestrator")) == 4)
     more_calls("labelling", 5)
     restart("orchestrator")
-    restart("inference")
     in_mid_task("cbm_trainer-1", "TrainHead")
+    restart("inference")
 
     statuses = {name: ended(stack, run) for name, run in runs.items()}
     assert [(status["state"], status["error"]) for status in statuses.values()] == [("succeeded", None)] * 2
