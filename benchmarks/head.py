@@ -28,6 +28,7 @@ from mcbm.services.cbm_trainer.head.saga import saga
 
 LAM, ALPHA, TAU = 0.005, 0.99, 0.95
 CUB = (5400, 280, 200)  # images, concepts, classes
+LARGE = (20_000, 2648, 1000)
 TARGETS = (5, 10, 15, 20, 25, 30)
 GLMNET_STEPS = 20  # glmnet is built for warm starts, and is slower or fails on a lone λ
 GLMNET_THRESHOLD = 1e-7  # its default
@@ -42,7 +43,7 @@ def run(bench: Bench) -> list[Row]:
     features, layer = store.load(stored.features), store.load(stored.layer)
     rows = features.rows("train")
     scores = (layer.logits(features.matrix.take(store, rows)) - layer.mean) / layer.std
-    return [*measure(scores, features.labels[rows]), *measure_path(), *measure_ncc()]
+    return [*measure(scores, features.labels[rows]), *measure_path(), *measure_ncc(), *measure_large_ncc()]
 
 
 def generate(images: int, concepts: int, classes: int, seed: int = 0) -> tuple[Tensor, Tensor]:
@@ -114,6 +115,19 @@ def measure_ncc(size: tuple[int, int, int] = CUB) -> list[Row]:
         theirs, expected = _timed(partial(_dense_ncc, scores, weight))
         work = f"NCC of a head with {nec(weight):.0f} weights a class, {_size(*size)}"
         rows.append(Row(work, ours, "A dense sort", theirs, note=f"NCC {count:.6f} against {expected:.6f}"))
+    return rows
+
+
+def measure_large_ncc(size: tuple[int, int, int] = LARGE) -> list[Row]:
+    """Random heads, and no peer: a dense sort would take minutes."""
+    images, concepts, classes = size
+    generator = torch.Generator().manual_seed(0)
+    scores, rows = torch.randn(images, concepts, generator=generator), []
+    for count in (5, 46, 160):
+        used = torch.rand(classes, concepts, generator=generator).topk(count).indices
+        weight = torch.zeros(classes, concepts).scatter_(1, used, torch.randn(used.shape, generator=generator))
+        seconds, _ = _timed(partial(ncc, scores, weight, TAU))
+        rows.append(Row(f"NCC of a head with {count} weights a class, {_size(*size)}", seconds))
     return rows
 
 

@@ -13,6 +13,10 @@ def count_by_hand(contributions, tau):
     return next(count for count in range(len(sizes) + 1) if sum(sizes[:count]) >= tau * sum(sizes))
 
 
+def dense_ncc(scores, weight, tau):
+    return int(covering_count((scores[:, None] * weight).abs(), tau).sum()) / (len(scores) * len(weight))
+
+
 @pytest.mark.parametrize(("tau", "expected"), [(0.5, 1), (0.8, 2), (0.9, 3), (1, 3)])
 def test_evidence_against_a_class_counts_by_its_size(tau, expected):
     scores = torch.tensor([[1.0, -2.0, 1.0, 9.0]])
@@ -48,7 +52,49 @@ def test_many_chunks_give_the_mean_of_the_dense_counts(draw):
     scores, _ = draw(3000, 60)
     weight = scores[:4]
 
-    assert ncc(scores, weight) == int(covering_count((scores[:, None] * weight).abs(), 0.95).sum()) / 12_000
+    assert ncc(scores, weight) == dense_ncc(scores, weight, 0.95)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    density=st.floats(0.02, 1),
+    tau=st.sampled_from([1e-9, 0.5, 0.75, 0.95, 0.999999, 1 - 1e-12, 1]) | st.floats(0.01, 1),
+    kind=st.sampled_from(["normal", "ties", "rectified", "far apart", "float64"]),
+)
+def test_thousands_of_explanations_at_once_count_as_each_does_alone(seed, density, tau, kind):
+    generator = torch.Generator().manual_seed(seed)
+    scores, weight = torch.randn(333, 24, generator=generator), torch.randn(21, 24, generator=generator)
+    weight *= torch.rand(21, 24, generator=generator) < density
+    if kind == "ties":
+        scores, weight = scores.round(), weight.round()
+    elif kind == "rectified":
+        scores = (scores - 1).relu()
+    elif kind == "far apart":  # from sums that underflow float32 to sums that overflow it
+        scores, weight = scores.tanh() * torch.logspace(-46, 38.4, 333)[:, None], weight.tanh()
+    elif kind == "float64":
+        weight = weight.double()
+
+    assert ncc(scores, weight, tau) == dense_ncc(scores, weight, tau)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_classes_of_every_size_count_exactly_over_many_blocks(threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    generator = torch.Generator().manual_seed(0)
+    scores, weight = torch.randn(1001, 140, generator=generator), torch.randn(140, 140, generator=generator).tril(-1)
+    before = scores.clone()
+
+    assert ncc(scores, weight) == dense_ncc(scores, weight, 0.95)
+    assert torch.equal(scores, before)
+
+
+@pytest.mark.parametrize("size", [2, 3, 7, 46, 128])
+def test_a_share_that_only_the_last_bits_put_over_tau_is_counted(size):
+    scores = torch.ones(40_000, size)
+    scores[:, 0] += torch.arange(-10, 10).repeat(2000) * 2.0**-23
+    tau = (size - 1) / size
+
+    assert ncc(scores, torch.ones(1, size), tau) == dense_ncc(scores, torch.ones(1, size), tau)
 
 
 def test_counting_leaves_its_input_as_it_was():
