@@ -81,7 +81,8 @@ def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> t
         runner.progress.note(f"Skipped {name}: {reason}")
     for name, twin in found.repeats.items():
         runner.progress.note(f"Moved {name} to the split of {twin}, which has the same pixels.")
-    return features, runner.run(TrainSae(features=features, settings=settings.sae, seed=settings.seed))
+    task = TrainSae(features=features, settings=settings.sae, seed=settings.seed, precision=runner.precision(settings))
+    return features, runner.run(task)
 
 
 def _label_locally(

@@ -27,7 +27,7 @@ REF = Ref("Features", "0" * 64)
 
 
 def tasks(count):
-    return [TrainSae(features=REF, settings=SaeSettings(), seed=seed) for seed in range(count)]
+    return [TrainSae(features=REF, settings=SaeSettings(), seed=seed, precision="float32") for seed in range(count)]
 
 
 def echo(task, context):

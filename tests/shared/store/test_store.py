@@ -63,7 +63,7 @@ def test_a_task_that_died_while_saving_is_done_again(tmp_path, writes):
                 raise KeyboardInterrupt
             super().put(name, data)
 
-    task, calls = TrainSae(features=FEATURES, settings=SaeSettings(), seed=0), []
+    task, calls = TrainSae(features=FEATURES, settings=SaeSettings(), seed=0, precision="float32"), []
     stages = {TrainSae: lambda *_: calls.append(1) or Matrix(values=torch.ones(2))}
     with pytest.raises(KeyboardInterrupt):
         perform(task, stages, Context(Store(Dying(tmp_path))))
@@ -76,7 +76,7 @@ def test_a_task_that_died_while_saving_is_done_again(tmp_path, writes):
 
 
 def test_inputs_settings_and_seed_all_change_a_key():
-    base = {"features": FEATURES, "settings": SaeSettings(), "seed": 0}
+    base = {"features": FEATURES, "settings": SaeSettings(), "seed": 0, "precision": "float32"}
     changes = [{}, {"seed": 1}, {"settings": SaeSettings(epochs=3)}, {"features": Ref("Features", "b" * 64)}]
 
     assert len({TrainSae(**base | change).key for change in changes}) == 4

@@ -26,15 +26,15 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from mcbm.rpc.v1 import task_pb2 as mcbm_dot_rpc_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmcbm/rpc/v1/sae_trainer.proto\x12\x0bmcbm.rpc.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16mcbm/rpc/v1/task.proto\"v\n\x0fTrainSaeRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x03 \x01(\x05\x32X\n\x11SaeTrainerService\x12\x43\n\x08TrainSae\x12\x1c.mcbm.rpc.v1.TrainSaeRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmcbm/rpc/v1/sae_trainer.proto\x12\x0bmcbm.rpc.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16mcbm/rpc/v1/task.proto\"\x89\x01\n\x0fTrainSaeRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x03 \x01(\x05\x12\x11\n\tprecision\x18\x04 \x01(\t2X\n\x11SaeTrainerService\x12\x43\n\x08TrainSae\x12\x1c.mcbm.rpc.v1.TrainSaeRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'mcbm.rpc.v1.sae_trainer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TRAINSAEREQUEST']._serialized_start=100
-  _globals['_TRAINSAEREQUEST']._serialized_end=218
-  _globals['_SAETRAINERSERVICE']._serialized_start=220
-  _globals['_SAETRAINERSERVICE']._serialized_end=308
+  _globals['_TRAINSAEREQUEST']._serialized_start=101
+  _globals['_TRAINSAEREQUEST']._serialized_end=238
+  _globals['_SAETRAINERSERVICE']._serialized_start=240
+  _globals['_SAETRAINERSERVICE']._serialized_end=328
 # @@protoc_insertion_point(module_scope)
