@@ -1,6 +1,5 @@
-"""Extraction, the image-text model and the autoencoder, each beside the plain way of doing it."""
+"""Extraction and the image-text model, each beside the plain way of doing it."""
 
-import itertools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,11 +19,8 @@ from benchmarks.table import Row
 from mcbm import hub
 from mcbm.compute import best_device, choose_precision
 from mcbm.image_text import ImageText
-from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
 from mcbm.services.activation_extractor.extraction import extract
-from mcbm.services.sae_trainer.pruning import Validation
-from mcbm.services.sae_trainer.training import Sae, train_sae
 from mcbm.settings import DEFAULT_MODEL, RunSettings
 from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import ImageTextModel
@@ -34,7 +30,7 @@ _EMBEDDED = 96
 
 def run(bench: Bench) -> list[Row]:
     folder = RunFolder(bench.fit(bench.main_set))
-    return [_extraction(bench, folder), _embedding(bench), _autoencoder(folder)]
+    return [_extraction(bench, folder), _embedding(bench)]
 
 
 def _seconds(work: Callable[[], object]) -> tuple[float, object]:
@@ -96,56 +92,3 @@ def _embedding(bench: Bench) -> Row:
         "images/s",
         note,
     )
-
-
-def _autoencoder(folder: RunFolder) -> Row:
-    """Ours gets the sparsity that the peer ends with, and more steps until it recovers as much of the loss."""
-    store, stored = folder.open_run()
-    features = store.load(stored.features)
-    train, held_out = (features.matrix.take(store, features.rows(split)) for split in ("train", "validation"))
-    validation = Validation(held_out, features.labels[features.rows("validation")], features.black_box_logits)
-
-    def quality(sae: Sae) -> tuple[float, float]:
-        activations = sae.encode(held_out)
-        return validation.recovered_loss(sae.decode(activations)), int(activations.count_nonzero()) / len(held_out)
-
-    def train_ours(steps: int) -> Sae:
-        generator = torch.Generator().manual_seed(0)
-        batches = (train[torch.randint(len(train), (256,), generator=generator)] for _ in itertools.count())
-        size = {"units": train.shape[1], "active_units": 0.93 * active, "steps": steps}
-        return train_sae(batches, train, **size, generator=generator, progress=Silent()).sae
-
-    theirs, peer = _seconds(lambda: _authors_sae(train, held_out))
-    recovered, active = quality(peer)
-    for steps in (200, 400, 800, 1600):
-        ours, sae = _seconds(lambda steps=steps: train_ours(steps))
-        if (reached := quality(sae))[0] >= recovered and reached[1] <= active:
-            break
-    note = f"recovered loss {reached[0]:.3f} at L0 {reached[1]:.1f}, against {recovered:.3f} at {active:.1f}"
-    return Row("Autoencoder", ours, "the authors' CUB settings in plain PyTorch", theirs, note=note)
-
-
-def _authors_sae(train: Tensor, held_out: Tensor) -> Sae:
-    """One unit per feature, λ 0.002 on the mean squared error, Adam at 0.0001, batches of 32, a patience of 50."""
-    torch.manual_seed(0)
-    width = train.shape[1]
-    encoder, decoder = torch.nn.Linear(width, width), torch.nn.Linear(width, width)
-    optimiser = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], lr=1e-4)
-
-    def loss(batch: Tensor) -> Tensor:
-        hidden = encoder(batch - decoder.bias).relu()
-        return (decoder(hidden) - batch).square().mean() + 2e-3 * hidden.sum(1).mean()
-
-    least, waited = torch.inf, 0
-    for _ in range(1000):
-        for batch in train[torch.randperm(len(train))].split(32):
-            optimiser.zero_grad()
-            loss(batch).backward()
-            optimiser.step()
-            decoder.weight.data /= decoder.weight.data.norm(dim=0)
-        value = loss(held_out).item()
-        least, waited = (value, 0) if value < least else (least, waited + 1)
-        if waited == 50:
-            break
-    bias = encoder.bias - encoder.weight @ decoder.bias
-    return Sae(encoder.weight.detach(), bias.detach(), decoder.weight.T.detach(), decoder.bias.detach())

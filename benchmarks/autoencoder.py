@@ -1,0 +1,195 @@
+"""The time that the autoencoder takes to recover as much of the black box's loss as a peer, at no higher L0.
+
+Every contender learns from the training images, with at most one unit per feature, and is judged on the validation
+and test images together. A time is that of one whole run from scratch; the runs that find its length are not counted.
+`overcomplete` stops once it matches the authors' autoencoder, or else gives its best, and ours has to match that.
+"""
+
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, RandomSampler
+
+from benchmarks.setup import Bench
+from benchmarks.table import Row
+from mcbm.compute import choose_precision
+from mcbm.context import Context
+from mcbm.run_folder import RunFolder
+from mcbm.services.sae_trainer.pruning import Validation
+from mcbm.services.sae_trainer.stage import learn
+from mcbm.settings import SaeSettings
+from mcbm.tasks import TrainSae
+
+_LENGTHS = [round(25 * 2 ** (rung / 2)) for rung in range(13)]  # steps of 256 images, from 25 to 1,600
+_RELU_RATE, _TOP_K_RATES = 2e-2, (2e-3, 6e-3)  # for `overcomplete`; its README's 5e-4 is several times slower
+
+Model = Callable[[Tensor], tuple[Tensor, Tensor]]  # features to their activations and their reconstruction
+
+
+class Result(NamedTuple):
+    seconds: float
+    recovered: float
+    active: float
+    explained: float  # share of the variance
+    settings: str
+
+    def __str__(self) -> str:
+        return f"{self.recovered:.3f} at L0 {self.active:.1f} ({self.explained:.0%} of variance; {self.settings})"
+
+    def matches(self, other: "Result") -> bool:
+        return self.recovered >= other.recovered and self.active <= other.active
+
+
+def run(bench: Bench) -> list[Row]:
+    return Race(RunFolder(bench.fit(bench.main_set))).rows()
+
+
+class Race:
+    def __init__(self, folder: RunFolder) -> None:
+        store, stored = folder.open_run()
+        self._source, self._features = stored.features, store.load(stored.features)
+        self._context = Context(store)
+        self._train, self._validation = (self._take(self._features.rows(split)) for split in ("train", "validation"))
+        rows = torch.cat([self._features.rows("validation"), self._features.rows("test")])
+        labels = self._features.labels[rows].to(self._context.device)
+        self._judge = Validation(self._take(rows), labels, self._features.black_box_logits)
+
+    def rows(self) -> list[Row]:
+        self._ours(5, 14)  # a first run pays for imports
+        authors = self._measure(lambda: _authors(self._train, self._validation), "early stopping")
+        first = self._row("the authors' CUB settings in plain PyTorch", authors)
+        if not find_spec("overcomplete"):
+            return [first, Row(first.work, first.ours, note="`overcomplete` is not installed; it needs Python < 3.13")]
+        self._relu(5, 14)
+        top_k = _chase(lambda steps, _: self._top_k(steps, max(1, int(authors.active))), authors, tries=1)
+        return [
+            first,
+            self._row("`overcomplete`, the same ReLU + L1 architecture", _chase(self._relu, authors)),
+            self._row("`overcomplete`, its TopK architecture", top_k),
+        ]
+
+    def _take(self, rows: Tensor) -> Tensor:
+        return self._features.matrix.take(self._context.store, rows).to(self._context.device)
+
+    def _measure(self, train: Callable[[], Model], settings: str) -> Result:
+        start = time.perf_counter()
+        model = train()
+        float(model(self._train[:1])[1].detach().sum())  # waits for a GPU
+        seconds = time.perf_counter() - start
+        with torch.no_grad():
+            activations, rebuilt = model(self._judge.features)
+        recovered = self._judge.recovered_loss(self._judge.losses(self._judge.black_box(rebuilt)))
+        real = self._judge.features
+        explained = float(1 - (rebuilt - real).square().sum() / (real - self._train.mean(0)).square().sum())
+        return Result(seconds, recovered, int(activations.count_nonzero()) / len(real), explained, settings)
+
+    def _row(self, name: str, peer: Result) -> Row:
+        ours = _chase(self._ours, peer)
+        note = f"recovered loss {ours}, against {peer}"
+        note = note if ours.matches(peer) else f"**equal quality was not reached**: {note}"
+        return Row("Autoencoder", ours.seconds, name, peer.seconds, note=note)
+
+    def _ours(self, steps: int, active_units: float) -> Result:
+        settings = SaeSettings(active_units=active_units, min_steps=steps, epochs=1)
+        task = TrainSae(features=self._source, settings=settings, seed=0, precision=choose_precision("auto"))
+
+        def train() -> Model:
+            sae = learn(task, self._features, self._context).sae
+            return lambda features: (
+                activations := (features @ sae.encoder.T + sae.encoder_bias).relu(),
+                activations @ sae.decoder + sae.decoder_bias,
+            )
+
+        return self._measure(train, f"{steps} steps")
+
+    def _relu(self, steps: int, active_units: float) -> Result:
+        penalty = 0.3 / active_units  # only where the search starts
+        settings = f"{steps} steps, λ {penalty:.2g}"
+        return self._measure(lambda: _overcomplete(self._train, steps, _RELU_RATE, penalty=penalty), settings)
+
+    def _top_k(self, steps: int, active_units: int) -> Result:
+        def attempt(rate: float) -> Result:
+            settings = f"{steps} steps at a rate of {rate:g}"
+            return self._measure(lambda: _overcomplete(self._train, steps, rate, top_k=active_units), settings)
+
+        return max(map(attempt, _TOP_K_RATES), key=lambda result: result.recovered)
+
+
+def _chase(attempt: Callable[[int, float], Result], goal: Result, *, tries: int = 3) -> Result:
+    """The shortest run that matches `goal`, or else the best.
+
+    `attempt` takes a number of steps and a knob that held-out L0 grows with, which is set in `tries` runs a length.
+    """
+    results, knob = [], goal.active
+    for steps in _LENGTHS:
+        for _ in range(tries):
+            results.append(result := attempt(steps, knob))
+            if result.matches(goal):
+                return result
+            if 0.96 * goal.active <= result.active <= goal.active:
+                break
+            knob *= min(2, max(0.5, 0.98 * goal.active / max(result.active, 1)))
+    return max(results, key=lambda result: (result.active <= goal.active, result.recovered))
+
+
+def _authors(train: Tensor, validation: Tensor) -> Model:
+    """One unit per feature, λ 0.002 on the mean squared error, Adam at 0.0001, batches of 32, a patience of 50."""
+    torch.manual_seed(0)
+    width = train.shape[1]
+    encoder, decoder = (torch.nn.Linear(width, width, device=train.device) for _ in range(2))
+    optimiser = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], lr=1e-4)
+
+    def model(features: Tensor) -> tuple[Tensor, Tensor]:
+        activations = encoder(features - decoder.bias).relu()
+        return activations, decoder(activations)
+
+    def loss(batch: Tensor) -> Tensor:
+        activations, rebuilt = model(batch)
+        return (rebuilt - batch).square().mean() + 2e-3 * activations.sum(1).mean()
+
+    least, waited = torch.inf, 0
+    for _ in range(1000):
+        for batch in train[torch.randperm(len(train))].split(32):
+            optimiser.zero_grad()
+            loss(batch).backward()
+            optimiser.step()
+            decoder.weight.data /= decoder.weight.data.norm(dim=0)
+        value = loss(validation).item()
+        least, waited = (value, 0) if value < least else (least, waited + 1)
+        if waited == 50:
+            break
+    return model
+
+
+def _overcomplete(train: Tensor, steps: int, rate: float, *, penalty: float = 0, top_k: int = 0) -> Model:
+    """The recipe of the package's README, on standardised features and with a rate that falls to zero at the end."""
+    from matplotlib import cm, pyplot
+
+    cm.get_cmap = pyplot.get_cmap  # overcomplete 0.3 calls this as it loads, and Matplotlib has removed it
+    from overcomplete.sae import SAE, TopKSAE, train_sae
+
+    torch.manual_seed(0)
+    mean = train.mean(0)
+    scale = (train - mean).std()
+    size = {"input_shape": train.shape[1], "nb_concepts": train.shape[1], "device": train.device}
+    sae = TopKSAE(**size, top_k=top_k) if top_k else SAE(**size)
+    batches = DataLoader((train - mean) / scale, 256, sampler=RandomSampler(train, num_samples=256 * steps))
+    optimiser = torch.optim.Adam(sae.parameters(), lr=rate)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, (steps - step) / (0.3 * steps)))
+
+    def loss(features: Tensor, rebuilt: Tensor, _inputs: Tensor, activations: Tensor, _decoder: Tensor) -> Tensor:
+        error = (features - rebuilt).square().mean()
+        return error + penalty * activations.sum(1).mean() if penalty else error
+
+    train_sae(sae, batches, loss, optimiser, schedule, nb_epochs=1, monitoring=0, device=train.device)
+    sae.eval()
+
+    def model(features: Tensor) -> tuple[Tensor, Tensor]:
+        _, activations, rebuilt = sae((features - mean) / scale)
+        return activations, mean + scale * rebuilt
+
+    return model
