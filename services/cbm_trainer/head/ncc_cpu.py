@@ -114,7 +114,9 @@ def _counts(ascending: list[np.ndarray]) -> np.ndarray:
         must_go += (room > rounded + 2 * _SLACK).view(np.uint8)  # each has lost up to one unit
         if not fits.any():
             break
-    return (len(ascending) - must_go) | (may_go != must_go) * np.uint8(_IN_DOUBT)
+    counts: np.ndarray = len(ascending) - must_go
+    counts[may_go != must_go] = _IN_DOUBT
+    return counts
 
 
 def _ascending(rows: list[np.ndarray], spare: np.ndarray) -> list[np.ndarray]:
