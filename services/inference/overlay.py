@@ -6,9 +6,8 @@ import numpy as np
 from PIL import Image
 
 from mcbm.errors import InputError, NotFoundError
-from mcbm.images import decode
 from mcbm.services.inference.explanation import Box, Explanation, HeatMap
-from mcbm.services.inference.reading import Source, file_bytes
+from mcbm.services.inference.reading import Source, open_image
 
 _LONGEST_SIDE = 1024
 _SHADE, _OUTLINE = (16, 24, 40), (255, 196, 40)
@@ -26,7 +25,7 @@ def overlay_of(explanation: Explanation, source: Source, concept: str) -> Image.
 
 def upright(source: Source) -> Image.Image:
     """The image as a person sees it, at a size for the screen."""
-    image = decode(file_bytes(source), _LONGEST_SIDE // 2)
+    image = open_image(source, _LONGEST_SIDE // 2)
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return image
 

@@ -1,6 +1,5 @@
 """From what a caller holds to what a backbone takes, by the same code as in training."""
 
-import io
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from mcbm.errors import InputError
-from mcbm.images import decode, read_bytes
+from mcbm.images import as_seen, decode, read_bytes
 from mcbm.preprocess import Preprocess
 
 Source = str | PathLike[str] | bytes | Image.Image
@@ -22,7 +21,7 @@ class Input(NamedTuple):
 
 
 def read(source: Source, name: str, preprocess: Preprocess) -> Input:
-    image = decode(file_bytes(source), preprocess.min_side)
+    image = open_image(source, preprocess.min_side)
     return Input(name, preprocess.pixels(image), preprocess.box(*image.size))
 
 
@@ -35,15 +34,12 @@ def as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def file_bytes(source: Source) -> bytes:
-    if isinstance(source, bytes):
-        return source
+def open_image(source: Source, min_side: int) -> Image.Image:
+    """Upright and in sRGB. A large JPEG file is read at a reduced size, as `decode` describes."""
+    if isinstance(source, Image.Image):
+        return as_seen(source)
     if isinstance(source, str | PathLike):
-        return read_bytes(Path(source))
-    if not isinstance(source, Image.Image):
+        return decode(read_bytes(Path(source)), min_side)
+    if not isinstance(source, bytes):
         raise InputError(f"A {type(source).__name__} is not an image. Pass a path, a file's bytes or a Pillow image.")
-    # Through a lossless file, so that rotation, profiles and odd modes are read as they are from a path.
-    buffer = io.BytesIO()
-    kind = "PNG" if source.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else "TIFF"
-    source.save(buffer, kind, compress_level=0, exif=source.getexif(), icc_profile=source.info.get("icc_profile"))
-    return buffer.getvalue()
+    return decode(source, min_side)

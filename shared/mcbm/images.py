@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageFile, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, TiffImagePlugin
 
 from mcbm.errors import InputError, McbmError, NotFoundError, TooLargeError
 
@@ -115,13 +115,20 @@ def decode(data: bytes, min_side: int | None = None) -> Image.Image:
             image.draft(None, (2 * min_side, 2 * min_side))
         deep_colour = image.mode == "RGB" and bool(image.tile) and ";16" in str(image.tile[0].args)
         _load_upright(image)
-        if image.mode == "F" or image.mode.startswith("I"):
-            shown = _to_eight_bits(np.asarray(image))
-            white_is_zero = isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(262) == 0
-            return (ImageOps.invert(shown) if white_is_zero else shown).convert("RGB")
         # Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data almost black.
         if deep_colour and image.format in ("PNG", "TIFF") and (high := np.asarray(image)).max() < 16:
             return _to_eight_bits(high.astype(np.uint16) << 8 | np.asarray(_low_bytes(data)))
+        return _to_srgb(image)
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """What `decode` gives for a lossless file of a caller's image, which is left as it is."""
+    _check_size(image)
+    with _damage_reported():
+        image.load()
+        with contextlib.suppress(Exception):  # as in `_load_upright`
+            if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+                image = ImageOps.exif_transpose(image)
         return _to_srgb(image)
 
 
@@ -142,6 +149,18 @@ def _check_length(length: int) -> None:
         raise TooLargeError(f"The file is too large: the limit is {MAX_BYTES // 2**20} MB. Save a smaller copy.")
 
 
+def _check_size(image: Image.Image) -> None:
+    size = f"{image.width} × {image.height}"
+    if not min(image.size):
+        raise InputError(f"The image is empty: {size}.")
+    if image.width * image.height > MAX_PIXELS:
+        raise TooLargeError(
+            f"The image has too many pixels: {size}, over {MAX_PIXELS // 10**6} million. Scale it down."
+        )
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        raise TooLargeError(f"The image's aspect ratio is over {MAX_ASPECT} to 1: {size}. Crop it.")
+
+
 def _open(data: bytes) -> ImageFile.ImageFile:
     """Parse the header and check the limits, relying on none of the globals that a host program may set in Pillow."""
     _check_length(len(data))
@@ -154,13 +173,7 @@ def _open(data: bytes) -> ImageFile.ImageFile:
         raise InputError(f"{kind} images cannot be read. Convert them to PNG or JPEG.")
     reader = getattr(importlib.import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")
     image: ImageFile.ImageFile = reader(stream := io.BytesIO(data))
-    size = f"{image.width} × {image.height}"
-    if image.width * image.height > MAX_PIXELS:
-        raise TooLargeError(
-            f"The image has too many pixels: {size}, over {MAX_PIXELS // 10**6} million. Scale it down."
-        )
-    if max(image.size) > MAX_ASPECT * min(image.size):
-        raise TooLargeError(f"The image's aspect ratio is over {MAX_ASPECT} to 1: {size}. Crop it.")
+    _check_size(image)
     if kind == "Png":
         reader(io.BytesIO(data)).verify()
     elif not _is_whole(image, data, stream.tell()):
@@ -232,6 +245,10 @@ def _to_eight_bits(samples: np.ndarray) -> Image.Image:
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F" or image.mode.startswith("I"):
+        grey = _to_eight_bits(np.asarray(image))
+        white_is_zero = isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(262) == 0
+        return (ImageOps.invert(grey) if white_is_zero else grey).convert("RGB")
     profile, alpha = image.info.get("icc_profile"), None
     base = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:

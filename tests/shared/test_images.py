@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, ImageFile
 
 from mcbm import images
 from mcbm.errors import InputError, NotFoundError, TooLargeError
-from mcbm.images import decode, find_images, probe
+from mcbm.images import as_seen, decode, find_images, probe
 
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM"]
 Y, X = np.mgrid[:40, :60]
@@ -78,6 +78,34 @@ def test_a_photo_is_turned_upright_exactly_once(kind, orientation, stored):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA"), ("PNG", "P"), ("PNG", "I;16"), ("TIFF", "RGB"), ("TIFF", "F")],
+)
+def test_an_opened_image_is_seen_as_its_file_is_and_left_unchanged(kind, mode, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(Image.fromarray(GREY if mode == "I;16" else SCENE).convert(mode), kind, exif=exif)
+    opened, untouched = Image.open(io.BytesIO(data)), Image.open(io.BytesIO(data))
+
+    assert as_seen(opened) == as_seen(opened) == decode(data)
+    assert opened.tobytes() == untouched.tobytes()
+    assert opened.getexif() == untouched.getexif()
+
+
+def test_an_opened_image_meets_the_limits_on_pixels_but_not_that_on_files(monkeypatch):
+    monkeypatch.setattr(images, "MAX_BYTES", 10)
+
+    assert as_seen(Image.fromarray(SCENE)).size == (60, 40)
+    with pytest.raises(TooLargeError, match="aspect ratio"):
+        as_seen(Image.new("RGB", (1, 201)))
+    with pytest.raises(InputError, match="empty"):
+        as_seen(Image.new("RGB", (0, 0)))
+    with pytest.raises(InputError, match="truncated"):
+        as_seen(Image.open(io.BytesIO(saved(SCENE, "PNG")[:-60])))
+
+
 def test_malformed_metadata_does_not_hide_a_sound_photo():
     assert distance(saved(SCENE, "JPEG", exif=b"Exif\0\0nonsense", icc_profile=b"nonsense"), SCENE) < 4
 
