@@ -36,9 +36,9 @@ def print_explanation(explanation: Explanation) -> None:
         title = f"{contrast.label} rather than {contrast.versus}"
         print_sum(title, f"({percent(contrast.versus_probability)})", contrast, ("= margin", contrast.margin))
     present = set(explanation.present or ())
-    for name, score in sorted((explanation.scores or {}).items(), key=lambda pair: -pair[1]):
-        console.print(f"  {score:+6.2f}  {presence(name in present, score):7}  {shown(name)}")
-    console.print()
+    scores = sorted((explanation.scores or {}).items(), key=lambda pair: -pair[1])
+    lines = [f"  {score:+6.2f}  {presence(name in present, score):7}  {shown(name)}\n" for name, score in scores]
+    console.out("".join(lines))
 
 
 def _bars(breakdown: Breakdown, ascii_only: bool) -> list[Text]:

@@ -1,5 +1,6 @@
 """mcbm explain"""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -28,11 +29,14 @@ def explain(
     """Predict each image's class, and show the concepts that decided it."""
     paths = [path for image in images for path in _expand(image)]
 
+    gc.disable()  # Importing torch is most of this command, and makes many objects but no garbage.
     from mcbm.cpus import follow_cpu_quota
     from mcbm.services.cli.contribution_bars import print_explanation
     from mcbm.services.inference.predictor import load
     from mcbm.services.inference.saving import ExampleFolder, HeatMapFolder
 
+    gc.freeze()
+    gc.enable()
     follow_cpu_quota()
     predictor = load(run)
     results = predictor.explain_all(

@@ -1,5 +1,7 @@
 """The `mcbm` command. Commands import their work when they run, so that help is instant."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -33,6 +35,7 @@ app.add_typer(concepts.app, name="concepts")
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python's last collections walk all of torch, which delays the exit
     try:
         app(prog_name="mcbm")
     except McbmError as error:

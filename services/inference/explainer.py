@@ -38,7 +38,10 @@ class Explainer:
         self._name, self._version, self._classes = name, version, model.classes
         self._names = [card.name for card in model.concepts]
         self._weak = [card.weak for card in model.concepts]
-        self._head = [{index: value for index, value in enumerate(row) if value} for row in model.head_weight.tolist()]
+        self._head: list[Weights] = [{} for _ in model.classes]
+        used = model.head_weight != 0
+        for (label, concept), weight in zip(used.nonzero().tolist(), model.head_weight[used].tolist(), strict=True):
+            self._head[label][concept] = weight
         self._average: list[float] = model.mean.tolist()
         self._bias: list[float] = model.head_bias.tolist()
 
