@@ -1,12 +1,13 @@
 """A TorchServe archive, and the handler that it calls."""
 
+import io
 import json
 import re
-import shutil
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from mcbm.access import Access, api_key
 from mcbm.artifacts.model import Model
@@ -43,13 +44,17 @@ def archive(model: Model, name: str, ref: Ref[Model] | None = None) -> bytes:
         "description": f"Made by mcbm {version('mcbm')}, which must be installed where it is served.",
     }
     with tempfile.TemporaryDirectory() as scratch:
-        store = Store(files := FolderBlobs(Path(scratch, "archive")))
+        store = Store(files := FolderBlobs(Path(scratch)))
         store.link(f"models/{name}", saved := store.save(model))
         store.link("origin", ref or saved)
         files.put("MAR-INF/MANIFEST.json", json.dumps(manifest, indent=2).encode())
         files.put("handler.py", _ENTRY.encode())
         files.put("config.yaml", _CONFIG.encode())
-        return Path(shutil.make_archive(str(files.root), "zip", files.root)).read_bytes()
+        # Not compressed: that takes seconds, and weights hardly shrink.
+        with ZipFile(buffer := io.BytesIO(), "w") as mar:
+            for path in sorted(files.root.rglob("*")):
+                mar.write(path, path.relative_to(files.root))
+    return buffer.getvalue()
 
 
 class Handler:
