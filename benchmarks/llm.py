@@ -89,7 +89,7 @@ def average_precision(labels: list[Labels], truth: torch.Tensor, features: Featu
     table, test = label_table(labels, 0, truth.shape[1]), features.rows("test")
     train = features.splits[table.rows] == SPLITS.index("train")
     inputs = features.matrix.take(store, table.rows[train])
-    layer = fit_concepts(inputs, table.values[train], LayerSettings().weight_decay)
+    layer = fit_concepts(inputs, table.values[train], LayerSettings())
     return float(average_precision_score(truth[test], layer(features.matrix.take(store, test))))
 
 

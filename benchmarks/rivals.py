@@ -44,7 +44,7 @@ def rivals(run: Run, store: Store) -> dict[str, Rival]:
         )
 
     projected, kept = _project(values, images @ texts.T, train, validation)
-    activations = dictionary.activations(values, torch.arange(len(dictionary.decoder)))
+    activations = dictionary.activations(values)
     # DN-CBM names a unit by the text nearest to its direction. Here the units are not in the text's space, so the
     # direction is that of the unit's images.
     directions = activations[train].T @ (images[train] - images[train].mean(0))

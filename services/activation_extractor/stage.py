@@ -9,7 +9,6 @@ from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thum
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.image_text import image_text
-from mcbm.sampling import spread
 from mcbm.services.activation_extractor.extraction import Failure, Seen, extract
 from mcbm.services.activation_extractor.intake import Skipped, check_damage
 from mcbm.services.activation_extractor.intake.duplicates import earlier_twins
@@ -19,7 +18,7 @@ from mcbm.store import Store
 from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import Assemble, Embed, Extract
 
-_PROBE_IMAGES = 200_000
+_PROBE_IMAGES = {"train": 200_000, "validation": 20_000}
 
 
 def extract_shard(task: Extract, context: Context) -> Extracted:
@@ -94,8 +93,7 @@ def _jpegs(shard: Extracted, store: Store) -> list[bytes]:
 
 def _probe(matrix: ShardedMatrix, labels: Tensor, splits: Tensor, classes: int, context: Context) -> Probe:
     def sample(split: Split) -> tuple[Tensor, Tensor]:
-        rows = (splits == SPLITS.index(split)).nonzero()[:, 0]
-        rows = rows[spread(len(rows), _PROBE_IMAGES)]
+        rows = (splits == SPLITS.index(split)).nonzero()[: _PROBE_IMAGES[split], 0]
         return matrix.take(context.store, rows).to(context.device), labels[rows].to(context.device)
 
     return fit_probe(*sample("train"), *sample("validation"), classes)

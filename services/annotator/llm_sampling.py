@@ -1,28 +1,20 @@
 """Which images the LLM is shown before any label exists."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
-from mcbm.artifacts.concepts import Concepts, concept_activations
-from mcbm.artifacts.data import Features
 from mcbm.artifacts.labels import Questionnaire, Questions
 from mcbm.context import Context
 from mcbm.llm.artifacts import References
 from mcbm.llm.packing import CONCEPTS_PER_SHARD
 from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, SplitQuestions
-from mcbm.sampling import Candidates, find_candidates, without
-from mcbm.services.annotator.sampling import targeted_sample
-from mcbm.splits import Split
-from mcbm.store import Store
-
-_ANCHORS = 25
+from mcbm.sampling import without
+from mcbm.services.annotator.sampling import concept_candidates, targeted_sample
 
 
 def choose_references(task: ChooseReferences, context: Context) -> References:
     store, named = context.store, context.store.load(task.concepts)
-    found = _candidates(store.load(task.features), named, "train", task.count, torch.Generator(), store)
+    found = concept_candidates(store.load(task.features), named, "train", task.count, torch.Generator(), context)
     return References(rows=[found.strong.of(column).tolist() for column in range(len(named.concepts))])
 
 
@@ -36,7 +28,7 @@ def choose_first_round(task: ChooseFirstRound, context: Context) -> Questionnair
     for split, (random_size, own_size) in settings.first.items():
         rows = features.rows(split)
         shared.append(rows[torch.randperm(len(rows), generator=generator)[:random_size]])
-        found = _candidates(features, named, split, own_size, generator, store)
+        found = concept_candidates(features, named, split, own_size, generator, context)
         for column, parts in enumerate(own):
             parts.append(targeted_sample(found, column, own_size, features.labels))
     random, shards = torch.cat(shared), []
@@ -54,27 +46,11 @@ def choose_first_round(task: ChooseFirstRound, context: Context) -> Questionnair
 
 
 def split_questions(task: SplitQuestions, context: Context) -> Questionnaire:
-    """Smaller shards than the local annotator's, since each call takes seconds."""
-    store, shards = context.store, []
-    for ref in store.load(task.questionnaire).shards:
-        questions = store.load(ref)
-        for group in questions.concepts.unique().split(CONCEPTS_PER_SHARD):
-            inside = torch.isin(questions.concepts, group)
-            shards.append(store.save(Questions(**{name: values[inside] for name, values in questions})))
-    return Questionnaire(shards=shards)
-
-
-def _candidates(
-    features: Features, named: Concepts, split: Split, size: int, generator: torch.Generator, store: Store
-) -> Candidates:
-    rows = features.rows(split)
-    return find_candidates(
-        features.matrix,
-        store,
-        rows,
-        partial(concept_activations, dictionary=store.load(named.dictionary), concepts=named.concepts),
-        columns=len(named.concepts),
-        size=min(len(rows), size),
-        anchors=_ANCHORS,
-        generator=generator,
-    )
+    """The LLM is asked concept by concept, so its shards are cut that way."""
+    store = context.store
+    parts = [store.load(ref) for ref in store.load(task.questionnaire).shards]
+    whole = {name: torch.cat([getattr(part, name) for part in parts]) for name in Questions.model_fields}
+    sizes = [int(group.sum()) for group in whole["concepts"].unique(return_counts=True)[1].split(CONCEPTS_PER_SHARD)]
+    groups = whole["concepts"].argsort(stable=True).split(sizes)
+    shards = (Questions(**{name: values[group] for name, values in whole.items()}) for group in groups)
+    return Questionnaire(shards=[store.save(shard) for shard in shards])

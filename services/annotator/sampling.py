@@ -5,14 +5,37 @@ if those are too few. Half are inactive: the nearest to the active ones, and ran
 by class, which is the only use that labelling makes of classes.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from mcbm.sampling import Candidates, without
+from mcbm.artifacts.concepts import Concepts, concept_activations
+from mcbm.artifacts.data import Features
+from mcbm.context import Context
+from mcbm.sampling import Candidates, find_candidates, without
 from mcbm.splits import Split
 
 SHARES: dict[Split, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
 POOL = 2  # candidates kept for each image that is needed, so that stratifying has a choice
+_ANCHORS = 25
+
+
+def concept_candidates(
+    features: Features, named: Concepts, split: Split, size: int, generator: torch.Generator, context: Context
+) -> Candidates:
+    rows, dictionary = features.rows(split), context.store.load(named.dictionary).to(context.device)
+    return find_candidates(
+        features.matrix,
+        context.store,
+        rows,
+        partial(concept_activations, dictionary=dictionary, concepts=named.concepts),
+        columns=len(named.concepts),
+        size=min(len(rows), size),
+        anchors=_ANCHORS,
+        generator=generator,
+        device=context.device,
+    )
 
 
 def targeted_sample(found: Candidates, column: int, size: int, classes: Tensor) -> Tensor:

@@ -19,17 +19,15 @@ def fit_scale(logits: Tensor, targets: Tensor) -> float:
     return float((low * high) ** 0.5)
 
 
-def reliability(logits: Tensor, labels: Tensor) -> Tensor:
+def reliability(confidence: Tensor, right: Tensor) -> Tensor:
     """For each tenth of confidence that occurs: the share of images, their mean confidence and their accuracy."""
-    confidence, predicted = logits.double().softmax(1).cpu().max(1)
     bins = (confidence * _BINS).long().clamp(max=_BINS - 1)
     counts = torch.bincount(bins)
-    right = (predicted == labels.cpu()).double()
-    table = [counts / len(bins), torch.bincount(bins, confidence) / counts, torch.bincount(bins, right) / counts]
-    return torch.stack([column.double() for column in table], dim=1)[counts > 0]
+    means = [torch.bincount(bins, values.double()) / counts for values in (confidence, right)]
+    return torch.stack([counts.double() / len(bins), *means], dim=1)[counts > 0]
 
 
-def calibration_error(logits: Tensor, labels: Tensor) -> float:
-    """The expected gap between confidence and accuracy (ECE)."""
-    share, confidence, accuracy = reliability(logits, labels).T
+def calibration_error(table: Tensor) -> float:
+    """The expected gap between confidence and accuracy (ECE), from the table that `reliability` gives."""
+    share, confidence, accuracy = table.T
     return float(share @ (confidence - accuracy).abs())

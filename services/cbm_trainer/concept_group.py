@@ -1,22 +1,30 @@
-"""Learn and examine one group of concepts, small enough for its labelled images to fit in memory."""
+"""Learn and examine one group of concepts, small enough for its labelled images to fit in memory.
 
-from collections.abc import Sequence
+In a large data set most of a concept's images are its own, so the group is solved in *blocks*: runs of concepts that
+share enough images for a dense table to waste little.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.labels import UNLABELLED, Labels, has_both_answers
+from mcbm.artifacts.labels import UNLABELLED, Labels, Standing, has_both_answers
 from mcbm.context import Context
 from mcbm.services.cbm_trainer.checks import Finding, Opinion, examine, known
-from mcbm.services.cbm_trainer.cross_validation import fit_validated
+from mcbm.services.cbm_trainer.concept_layer import Axes, Linear
+from mcbm.services.cbm_trainer.cross_validation import Validated, choose_decays, try_decays
 from mcbm.services.cbm_trainer.evidence import roc_auc
-from mcbm.services.cbm_trainer.label_table import label_table
+from mcbm.services.cbm_trainer.label_table import Answers
 from mcbm.settings import LayerSettings
 from mcbm.splits import SPLITS
+from mcbm.tasks import TrainLayer
 
-_STRONGER = (1, 6, 36)  # multiples of the weight decay
+_LEAST_DENSITY = 0.5  # the share of a block's table that was asked about
+_SMALLEST_BLOCK = 4  # below this, reading the features costs more than the waste
+_MOST_CELLS = 2**19  # of a block's table; the solver holds a dozen models for each
 
 
 class Learnt(NamedTuple):
@@ -27,56 +35,111 @@ class Learnt(NamedTuple):
     finding: Finding  # of the judge with most authority
 
 
-def learn_group(
-    group: range,
-    features: Features,
-    labels: Sequence[Labels],
-    audits: Sequence[Labels],
-    settings: LayerSettings,
-    context: Context,
-) -> list[Learnt]:
-    """Concepts with too few training labels are left out."""
-    rows = label_table([*labels, *audits], group.start, group.stop).rows
-    table = label_table(labels, group.start, group.stop, rows)
-    train, test = (features.splits[rows] == SPLITS.index(split) for split in ("train", "test"))
-    learnable = has_both_answers(table.values[train])
-    if not learnable.any():
-        return []
-    inputs, targets = features.matrix.take(context.store, rows).to(context.device), table.values[:, learnable]
-    decays = [settings.weight_decay * factor for factor in (_STRONGER if settings.tune else _STRONGER[:1])]
-    degrees = table.degrees[train][:, learnable].to(context.device) if settings.graded else None
-    layer, unseen = fit_validated(inputs[train], targets[train].to(context.device), decays, degrees)
-    logits = layer(inputs).cpu()
-    aucs = roc_auc(logits[test], targets.masked_fill(~table.targeted[:, learnable], UNLABELLED)[test]).tolist()
-    # Out-of-fold logits have no presence threshold taken off, so they are put level with the others.
-    logits[train] = unseen.cpu() - unseen.mean(0).cpu() + logits[train].mean(0)
-
-    taught = {
-        name: _opinion(name, labels, group, rows, learnable) for name in dict.fromkeys(s.annotator for s in labels)
-    }
-    opinions = list(taught.values())
-    for name in dict.fromkeys(shard.annotator for shard in audits):
-        opinion = _opinion(name, audits, group, rows, learnable)
-        stranger = ~taught[name].asked.any(0) if name in taught else torch.ones_like(opinion.independent)
-        opinions.append(opinion._replace(independent=opinion.independent | stranger))
-    findings = zip(*(examine(logits, opinion, features.labels[rows], test) for opinion in opinions), strict=True)
-    sources = (group.start + learnable.nonzero()[:, 0]).tolist()
-    return [
-        Learnt(source, weight, bias, known(auc), _decisive(views))
-        for source, weight, bias, auc, views in zip(
-            sources, layer.weight.cpu(), layer.bias.cpu(), aucs, findings, strict=True
-        )
-    ]
+class _Judge(NamedTuple):
+    name: str
+    standing: Standing
+    answers: Answers
 
 
-def _opinion(judge: str, shards: Sequence[Labels], group: range, rows: Tensor, columns: Tensor) -> Opinion:
-    own = [shard for shard in shards if shard.annotator == judge]
-    table, standing = label_table(own, group.start, group.stop, rows), own[0].standing
-    independent = torch.full((int(columns.sum()),), standing == "person")
+class _Block(NamedTuple):
+    concepts: range
+    learnable: Tensor  # (concepts,)
+    train: Tensor  # the rows that it learnt from
+
+
+class ConceptGroup:
+    def __init__(self, concepts: range, features: Features, labels: Sequence[Labels], audits: Sequence[Labels]) -> None:
+        self._concepts, self._features = concepts, features
+        self._teachers, self._auditors = _judges(labels, concepts), _judges(audits, concepts)
+        self._answers = self._teachers[0].answers if len(self._teachers) == 1 else Answers(labels, concepts)
+        self._train, self._test = (features.splits == SPLITS.index(split) for split in ("train", "test"))
+
+    def learn(self, axes: Axes, settings: LayerSettings, context: Context, total: int) -> list[Learnt]:
+        """Concepts with too few training labels are left out. Progress counts towards `total` concepts."""
+        rows, device = self._asked(self._concepts), context.device
+        turned = torch.empty(len(rows), len(axes.variances), device=device)
+        for positions, values in self._features.matrix.blocks(context.store, rows):
+            turned[positions] = axes.turn(values.to(device))
+        blocks, trials = [], []
+        for concepts in self._blocks(self._concepts):
+            context.progress.update(TrainLayer.activity, concepts.start, total)
+            table = self._answers.table(concepts)
+            train = self._train[table.rows]
+            learnable = has_both_answers(table.values[train])
+            if learnable.any():
+                blocks.append(_Block(concepts, learnable, table.rows[train]))
+                labels, degrees = (part[train][:, learnable].to(device) for part in (table.values, table.degrees))
+                inputs = turned.index_select(0, torch.searchsorted(rows, table.rows[train]).to(device))
+                trials.append(try_decays(inputs, axes, labels, degrees, settings))
+        if not blocks:
+            return []
+
+        fits = choose_decays(trials)
+        layer = Linear(*map(torch.cat, zip(*(fit.layer for fit in fits), strict=True)))
+        logits = layer(turned).cpu().split([len(fit.layer.bias) for fit in fits], dim=1)
+        return [
+            learnt
+            for block, fit, own in zip(blocks, fits, logits, strict=True)
+            for learnt in self._examine(block, fit._replace(layer=axes.back(fit.layer)), own, rows)
+        ]
+
+    def _asked(self, concepts: range) -> Tensor:
+        """The rows that any judge was asked about, rising."""
+        rows = torch.cat([judge.answers.rows(concepts) for judge in self._teachers + self._auditors])
+        return torch.zeros_like(self._train).index_fill_(0, rows, True).nonzero()[:, 0]
+
+    def _blocks(self, concepts: range) -> Iterator[range]:
+        rows = self._answers.rows(concepts)
+        rows = rows[self._train[rows]]
+        cells = len(concepts) * int(torch.zeros_like(self._train).index_fill_(0, rows, True).sum())
+        if len(concepts) <= _SMALLEST_BLOCK or cells <= min(len(rows) / _LEAST_DENSITY, _MOST_CELLS):
+            yield concepts
+        else:
+            yield from self._blocks(concepts[: len(concepts) // 2])
+            yield from self._blocks(concepts[len(concepts) // 2 :])
+
+    def _examine(self, block: _Block, fit: Validated, logits: Tensor, group_rows: Tensor) -> list[Learnt]:
+        """`logits` is (group's rows, block's learnable concepts)."""
+        rows = self._asked(block.concepts)
+        logits, test = logits[torch.searchsorted(group_rows, rows)], self._test[rows]
+        table = self._answers.table(block.concepts, rows)
+        targets = table.values.masked_fill(~table.targeted, UNLABELLED)[:, block.learnable]
+        aucs = roc_auc(logits[test], targets[test]).tolist()
+        # Out-of-fold logits have no presence threshold taken off, so they are put level with the others.
+        train, unseen = torch.searchsorted(rows, block.train), fit.unseen.cpu()
+        logits[train] = unseen - unseen.mean(0) + logits[train].mean(0)
+
+        taught = {judge.name: _opinion(judge, block, rows) for judge in self._teachers}
+        opinions = list(taught.values())
+        for judge in self._auditors:
+            opinion = _opinion(judge, block, rows)
+            stranger = ~taught[judge.name].asked.any(0) if judge.name in taught else True
+            opinions.append(opinion._replace(independent=opinion.independent | stranger))
+        classes = self._features.labels[rows]
+        findings = zip(*(examine(logits, opinion, classes, test) for opinion in opinions), strict=True)
+        sources = (block.concepts.start + block.learnable.nonzero()[:, 0]).tolist()
+        return [
+            Learnt(source, weight, bias, known(auc), _decisive(views))
+            for source, weight, bias, auc, views in zip(
+                sources, fit.layer.weight.cpu(), fit.layer.bias.cpu(), aucs, findings, strict=True
+            )
+        ]
+
+
+def _judges(shards: Sequence[Labels], concepts: range) -> list[_Judge]:
+    by_name: dict[str, list[Labels]] = {}
+    for shard in shards:
+        by_name.setdefault(shard.annotator, []).append(shard)
+    return [_Judge(name, own[0].standing, Answers(own, concepts)) for name, own in by_name.items()]
+
+
+def _opinion(judge: _Judge, block: _Block, rows: Tensor) -> Opinion:
+    table, columns, person = judge.answers.table(block.concepts, rows), block.learnable, judge.standing == "person"
     # Labelling rounds pick the images that the layer finds hardest, on which even a sound concept looks like chance.
-    fair = (table.asked if standing == "person" else table.targeted | table.random)[:, columns]
+    fair = (table.asked if person else table.targeted | table.random)[:, columns]
     values = table.values[:, columns].masked_fill(~fair, UNLABELLED)
-    return Opinion(judge, standing, independent, values, fair, table.random[:, columns])
+    independent = torch.full((int(columns.sum()),), person)
+    return Opinion(judge.name, judge.standing, independent, values, fair, table.random[:, columns])
 
 
 def _decisive(findings: Sequence[Finding | None]) -> Finding:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from mcbm.artifacts.labels import ABSENT, PRESENT
+from mcbm.products import linear
+from mcbm.settings import LayerSettings
 
-_TOLERANCE = 2e-3  # of the preconditioned gradient's norm
-_MAX_ITERATIONS = 400
+_TOLERANCE = 1e-3  # of the preconditioned gradient's norm
 
 
 class Linear(NamedTuple):
@@ -21,73 +21,112 @@ class Linear(NamedTuple):
     bias: Tensor  # (outputs,)
 
     def __call__(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.bias, features, self.weight.T)
+        return linear(features, self.weight, self.bias)
+
+
+class Axes:
+    """The principal axes of a sample of features, (images, width). Along them, a solver needs few steps."""
+
+    def __init__(self, sample: Tensor) -> None:
+        self._mean = sample.mean(0)
+        centred = (sample - self._mean).T.contiguous()
+        scale = centred.square().mean().sqrt().clamp(min=1e-12)
+        variances, axes = torch.linalg.eigh(linear(centred, centred).double() / (len(sample) * scale**2))
+        self.variances, self._axes = variances.clamp(min=0).float(), (axes.float() / scale).T.contiguous()
+
+    def turn(self, features: Tensor) -> Tensor:
+        """Features, centred and with a mean variance of 1, along the axes."""
+        return linear(features - self._mean, self._axes)
+
+    def back(self, layer: Linear) -> Linear:
+        """The layer that does for features what `layer` does for turned ones."""
+        weight = layer.weight @ self._axes
+        return Linear(weight, layer.bias - weight @ self._mean)
 
 
 class LayerSolver:
-    """Fits concepts to the same features, (images, width), as often as cross-validation needs.
+    """Fits many models at once to the same turned features, (images, width), each with its own `weight_decays`."""
 
-    The features are turned to their principal axes once, after which accelerated gradient descent needs few steps.
-    """
+    def __init__(self, turned: Tensor, axes: Axes, iterations: int) -> None:
+        self._inputs, self._variances, self._iterations = turned, axes.variances, iterations
 
-    def __init__(self, features: Tensor) -> None:
-        self._mean = features.mean(0)
-        centred = features - self._mean
-        scale = centred.square().mean().sqrt().clamp(min=1e-12)
-        variances, axes = torch.linalg.eigh((centred.T @ centred).double() / (len(features) * scale**2))
-        self._variances, self._axes = variances.clamp(min=0).float(), axes.float() / scale
-        self._turned = centred @ self._axes
-
-    def fit(self, labels: Tensor, weight_decay: float) -> Linear:
+    def fit(self, labels: Tensor, weight_decays: Tensor) -> Linear:
         """Minimise masked binary cross-entropy, with positives weighted by negatives/positives, plus an L2 penalty.
 
-        `labels` is (images, concepts), ternary.
+        `labels` is (images, models), ternary.
         """
-        present, absent = (labels == PRESENT).float(), (labels == ABSENT).float()
-        importance = 0.5 * (present / present.sum(0).clamp(min=1) + absent / absent.sum(0).clamp(min=1))
-        return self._minimise(lambda logits: logits.sigmoid_().sub_(present), importance, weight_decay)
+        present, absent = ((labels == value).T.contiguous().float() for value in (PRESENT, ABSENT))
+        importance = sum(part / (2 * part.sum(1, keepdim=True).clamp(min=1)) for part in (present, absent))
 
-    def fit_degrees(self, degrees: Tensor, weight_decay: float) -> Linear:
-        """Ridge regression on the annotator's probabilities, (images, concepts), which are NaN where it gave none.
+        def derivatives(logits: Tensor) -> tuple[Tensor, Tensor]:
+            # Jaakkola and Jordan's parabola lies above the loss everywhere, so a step to its bottom cannot overshoot.
+            half = logits.abs().clamp_(min=1e-3).mul_(0.5)
+            return logits.sigmoid().sub_(present).mul_(importance), half.tanh().div_(half).mul_(importance).div_(4)
+
+        return self._minimise(derivatives, weight_decays, curvature=1 / 4, line_steps=2)
+
+    def fit_degrees(self, degrees: Tensor, weight_decays: Tensor) -> Linear:
+        """Ridge regression on the annotator's probabilities, (images, models), which are NaN where it gave none.
 
         They say how near a miss was, and yes or no does not. The loss is scaled so that one penalty suits both fits.
         """
+        degrees = degrees.T.contiguous()
         known = ~degrees.isnan()
-        centred = (degrees - degrees.nanmean(0)).nan_to_num()
-        importance = known / known.sum(0).clamp(min=1)
-        targets = 4 * centred / (importance * centred.square()).sum(0).sqrt().clamp(min=1e-6)
-        return self._minimise(lambda logits: logits.sub_(targets).div_(8), importance, weight_decay)
+        centred = (degrees - degrees.nanmean(1, keepdim=True)).nan_to_num()
+        importance = known / known.sum(1, keepdim=True).clamp(min=1)
+        targets = 4 * centred / (importance * centred.square()).sum(1, keepdim=True).sqrt().clamp(min=1e-6)
+        importance /= 8
+        return self._minimise(
+            lambda logits: ((logits - targets).mul_(importance), importance),
+            weight_decays,
+            curvature=1 / 8,
+            line_steps=1,
+        )
 
-    def _minimise(self, error: Callable[[Tensor], Tensor], importance: Tensor, weight_decay: float) -> Linear:
-        """`error` turns logits into the loss's slope, and its own slope is at most 1/4."""
-        stretch = (self._variances / 4 + weight_decay).rsqrt()
-        inputs = pad(self._turned * stretch, (0, 1), value=2.0)
-        decay = pad(weight_decay * stretch**2, (0, 1))[:, None]
-        solution = ahead = inputs.new_zeros(inputs.shape[1], importance.shape[1])
-        step = 0.9 / _largest_curvature(inputs, importance, decay)
-        run = torch.zeros_like(step)  # steps since each concept's momentum was last restarted
-        for _ in range(_MAX_ITERATIONS):
-            slope = inputs.T @ error(inputs @ ahead).mul_(importance) + decay * ahead
-            if slope.norm(dim=0).max() < _TOLERANCE:
+    def _minimise(
+        self,
+        derivatives: Callable[[Tensor], tuple[Tensor, Tensor]],
+        weight_decays: Tensor,
+        *,
+        curvature: float,
+        line_steps: int,
+    ) -> Linear:
+        """Preconditioned conjugate gradients (Polak and Ribière), with the bias as the last coefficient.
+
+        `derivatives` gives the loss's slope and curvature for (models, images) logits. The latter sums to about
+        `curvature` over a model's images.
+        """
+        inputs, pad = self._inputs, torch.nn.functional.pad
+        decay = pad(weight_decays[:, None].expand(-1, inputs.shape[1]), (0, 1))
+        inverse = 1 / (curvature * pad(self._variances, (0, 1), value=1.0) + decay)
+        solution, direction, before = decay.new_zeros(3, *decay.shape)
+        logits, size_before = inputs.new_zeros(len(decay), len(inputs)), torch.ones_like(decay[:, :1])
+        errors, bends = derivatives(logits)
+        for _ in range(self._iterations):
+            slope = torch.column_stack([linear(errors, inputs.T), errors.sum(1)]).addcmul_(decay, solution)
+            pull = slope * inverse
+            size = _dot(slope, pull)
+            if size.max() < _TOLERANCE**2:
                 break
-            moved = ahead - step * slope
-            run = (run + 1) * ((slope * (moved - solution)).sum(0) < 0)
-            solution, ahead = moved, moved + run / (run + 3) * (moved - solution)
-        weight = (self._axes @ (stretch[:, None] * ahead[:-1])).T
-        return Linear(weight, 2 * ahead[-1] - weight @ self._mean)
+            direction = ((size - _dot(before, pull)) / size_before).clamp_(min=0) * direction - pull
+            before, size_before = slope, size.clamp(min=1e-20)
+            change, held = linear(direction[:, :-1], inputs).add_(direction[:, -1:]), decay * direction
+            for _ in range(line_steps):
+                bend = _dot(bends * change, change) + _dot(held, direction)
+                step = -(_dot(errors, change) + _dot(held, solution)) / bend.clamp(min=1e-20)
+                solution.addcmul_(step, direction)
+                errors, bends = derivatives(logits.addcmul_(step, change))
+        return Linear(solution[:, :-1], solution[:, -1])
 
 
-def fit_concepts(features: Tensor, labels: Tensor, weight_decay: float) -> Linear:
-    return LayerSolver(features).fit(labels, weight_decay)
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(1, keepdim=True)
 
 
-def _largest_curvature(inputs: Tensor, importance: Tensor, decay: Tensor) -> Tensor:
-    """The top eigenvalue of each concept's Hessian at zero, where it is largest, by power iteration."""
-    direction = inputs.T @ importance + 1e-3
-    for _ in range(10):
-        direction = torch.nn.functional.normalize(direction, dim=0)
-        direction = inputs.T @ (importance * (inputs @ direction)) / 4 + decay * direction
-    return direction.square().sum(0).sqrt().clamp(min=1)
+def fit_concepts(features: Tensor, labels: Tensor, settings: LayerSettings) -> Linear:
+    """A layer from (images, width) features and ternary (images, concepts) labels, with no cross-validation."""
+    axes, decays = Axes(features), features.new_full(labels.shape[1:], settings.weight_decay)
+    return axes.back(LayerSolver(axes.turn(features), axes, settings.iterations).fit(labels, decays))
 
 
 def presence_thresholds(logits: Tensor, labels: Tensor) -> Tensor:

@@ -4,17 +4,15 @@ import torch
 from torch import Tensor
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
+from mcbm.ranking import sorted_rows_
 
 _LEAST_PAIRS = 100
 
 
 def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
     """Per concept, from (images, concepts) scores and ternary labels. NaN where one of the answers never came."""
-    scores, labels = scores.T.contiguous(), labels.T
-    negatives = scores.masked_fill(labels != ABSENT, torch.inf).sort(1).values
-    beaten = (torch.searchsorted(negatives, scores) + torch.searchsorted(negatives, scores, right=True)) / 2
-    present = labels == PRESENT
-    return (beaten * present).sum(1) / (present.sum(1) * (labels == ABSENT).sum(1))
+    right, pairs = _ordered_pairs(scores, labels, labels.new_zeros(len(labels)))
+    return right / pairs
 
 
 def average_precision(scores: Tensor, labels: Tensor) -> Tensor:
@@ -30,13 +28,31 @@ def within_class_auc(scores: Tensor, labels: Tensor, classes: Tensor) -> Tensor:
 
     A score that only detects classes cannot order these pairs, whatever its overall AUC.
     """
-    right, pairs = scores.new_zeros(2, scores.shape[1])
-    for members in classes.argsort(stable=True).split(classes.unique(return_counts=True)[1].tolist()):
-        own = labels[members]
-        count = (own == PRESENT).sum(0) * (own == ABSENT).sum(0)
-        right += count * roc_auc(scores[members], own).nan_to_num()
-        pairs += count
-    return torch.div(right, pairs).masked_fill(pairs < _LEAST_PAIRS, torch.nan)
+    right, pairs = _ordered_pairs(scores, labels, classes)
+    return (right / pairs).masked_fill(pairs < _LEAST_PAIRS, torch.nan)
+
+
+def _ordered_pairs(scores: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Per concept, of the pairs of a present and an absent image from one of `groups`, (images,): how many the scores
+    put in the right order, with a tie as half, and how many there are.
+    """
+    # One whole number holds an image's group, its score and its label, so a single sort orders everything.
+    bits = (scores.T.float() + 0.0).contiguous().view(torch.int32).long()  # adding 0 turns -0 into 0
+    rank = torch.where(bits < 0, -1 - bits, bits + 2**31)  # rises with the score, from 0 to 2³²
+    keys = sorted_rows_((groups.long() << 34) + (rank << 2) + (labels.T - UNLABELLED))
+    present, absent = ((keys & 3) == value - UNLABELLED for value in (PRESENT, ABSENT))
+    up_to = absent.cumsum(1)  # among equal scores, the absent images come before the present ones
+    before = up_to - absent.long()
+
+    def at_start(runs: Tensor) -> Tensor:
+        """The absent images before each run of equal values."""
+        return (before * (runs.diff(prepend=runs[:, :1]) != 0)).cummax(1).values
+
+    right = ((up_to + at_start(keys >> 2) - 2 * at_start(keys >> 34)) * present).sum(1) / 2
+    counts = keys.new_zeros(2, len(keys), int(groups.max()) + 1 if len(groups) else 0)
+    for count, answers in zip(counts, (present, absent), strict=True):
+        count.scatter_add_(1, keys >> 34, answers.long())
+    return right, counts.prod(0).sum(1)
 
 
 def beats_chance(auc: Tensor, labels: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from torch.nn.functional import normalize
 
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.familiarity import Familiarity
-from mcbm.sampling import spread
 from mcbm.store import Store
 
 _SAMPLE = 20_000
@@ -18,10 +17,8 @@ _WIDEST_MARGIN = 1.5
 
 
 def measure_familiarity(features: Features, store: Store) -> Familiarity:
-    train, validation = (
-        features.matrix.take(store, rows[spread(len(rows), _SAMPLE)])
-        for rows in (features.rows("train"), features.rows("validation"))
-    )
+    train = features.matrix.take(store, features.rows("train", _SAMPLE))
+    validation = features.matrix.take(store, features.rows("validation", _SAMPLE))
     train = normalize(train, dim=1)
     variances, axes = torch.linalg.eigh(train.T.double().cov())
     whitening = (axes / (variances.clamp(min=0) + _SHRINKAGE * variances.mean() + 1e-12).sqrt()).float()

@@ -6,17 +6,18 @@ import torch
 
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import Gallery, ScoreMap
+from mcbm.context import Context
 from mcbm.ranking import Leaders
-from mcbm.store import Store
 
 _EXAMPLES = 6
 
 
-def choose_gallery(features: Features, layer: ScoreMap, store: Store) -> Gallery:
+def choose_gallery(features: Features, layer: ScoreMap, context: Context) -> Gallery:
     """The training images with the highest logits, among those where a concept is present."""
+    store, layer = context.store, layer.to(context.device)
     rows, leaders = features.rows("train"), Leaders(len(layer.bias), _EXAMPLES)
     for positions, block in features.matrix.blocks(store, rows):
-        logits = layer.logits(block)
+        logits = layer.logits(block.to(context.device))
         leaders.add(logits.masked_fill(logits <= 0, -torch.inf), rows[positions])
     best = [leaders.of(concept) for concept in range(len(layer.bias))]
     shown, files = torch.cat(best).unique(return_inverse=True)

@@ -10,7 +10,6 @@ from torch import Tensor
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import Figures, Model, Outcome, ScoreMap
 from mcbm.context import Context
-from mcbm.sampling import spread
 from mcbm.services.cbm_trainer.calibration import fit_scale
 from mcbm.services.cbm_trainer.concept_layer import Linear
 from mcbm.services.cbm_trainer.familiarity import measure_familiarity
@@ -19,21 +18,22 @@ from mcbm.services.cbm_trainer.head.blends import blends
 from mcbm.services.cbm_trainer.head.distillation import distilled_heads
 from mcbm.services.cbm_trainer.head.path import Choice, Solver, heads_at
 from mcbm.services.cbm_trainer.layer_stage import statistics
-from mcbm.services.cbm_trainer.measuring import Scored, curve_point, details, scored
+from mcbm.services.cbm_trainer.measuring import Scored, curve, details, scored
 from mcbm.settings import HeadSettings
 from mcbm.splits import SPLITS
 from mcbm.tasks import MeasureBaseline, TrainHead
 
 _BLENDS_PER_CLASS, _FEWEST_BLENDS, _MOST_BLENDS = 160, 6000, 60_000
+_VALIDATION = 10_000  # images that pick and calibrate the heads
 
 
 def train_head(task: TrainHead, context: Context) -> Outcome:
     store, settings = context.store, task.settings
     features, layer = store.load(task.features), store.load(task.layer)
-    validation, test = (scored(features, layer, split, context) for split in ("validation", "test"))
+    validation = scored(features, layer, features.rows("validation", _VALIDATION), context)
     targets = sorted({task.ncc, *settings.curve})
     choices = _heads(features, layer, validation, targets, settings, task.seed, context)
-    curve = [curve_point(choice, test, settings.tau) for choice in choices]
+    points = curve(choices, features, layer, settings.tau, context)
     head = choices[targets.index(task.ncc)].head
     scale = fit_scale(validation.scores @ head.weight.T + head.bias, _calibration_targets(features, context))
     backbone = store.load(features.backbone)
@@ -51,12 +51,13 @@ def train_head(task: TrainHead, context: Context) -> Outcome:
         black_box_weight=features.head_weight,
         black_box_bias=features.head_bias,
     )
-    metrics = details(features, layer, model.head_weight, model.head_bias, settings.tau, context)
+    metrics = details(features, layer, scale * head.weight, scale * head.bias, settings.tau, context)
     aucs = [card.auc for card in layer.concepts if card.auc is not None]
-    metrics["model"] |= curve[targets.index(task.ncc)]
+    metrics["model"] |= points[targets.index(task.ncc)]
     metrics["model"] |= {"concepts": len(layer.concepts), "concept_macro_auc": fmean(aucs) if aucs else None}
-    metrics |= {"curve": curve, "images": {split: len(features.rows(split)) for split in SPLITS}}
-    return Outcome(model=store.save(model), gallery=store.save(choose_gallery(features, layer, store)), metrics=metrics)
+    metrics |= {"curve": points, "images": {split: len(features.rows(split)) for split in SPLITS}}
+    gallery = choose_gallery(features, layer, context)
+    return Outcome(model=store.save(model), gallery=store.save(gallery), metrics=metrics)
 
 
 def measure_baseline(task: MeasureBaseline, context: Context) -> Figures:
@@ -65,11 +66,11 @@ def measure_baseline(task: MeasureBaseline, context: Context) -> Figures:
     layer: ScoreMap = like
     if task.randomise:
         weight = torch.randn(like.weight.shape, generator=torch.Generator().manual_seed(task.seed))
-        mean, std, _, _ = statistics(Linear(weight, like.bias), features, context.store)
+        mean, std, _, _ = statistics(Linear(weight, like.bias), features, context)
         layer = ScoreMap(weight=weight, bias=like.bias, mean=mean, std=std, floor=like.floor)
-    validation, test = (scored(features, layer, split, context) for split in ("validation", "test"))
-    (choice,) = _heads(features, layer, validation, [task.ncc], task.settings, task.seed, context)
-    point = curve_point(choice, test, task.settings.tau)
+    validation = scored(features, layer, features.rows("validation", _VALIDATION), context)
+    choices = _heads(features, layer, validation, [task.ncc], task.settings, task.seed, context)
+    (point,) = curve(choices, features, layer, task.settings.tau, context)
     return Figures(values={key: point[key] for key in ("accuracy", "ncc", "nec")} | {"concepts": len(layer.bias)})
 
 
@@ -85,8 +86,7 @@ def _heads(
     classes = len(features.classes)
     if settings.solver == "distilled":
         count = min(max(_BLENDS_PER_CLASS * classes, _FEWEST_BLENDS), _MOST_BLENDS)
-        rows = features.rows("train")
-        rows = rows[spread(len(rows), _MOST_BLENDS)]
+        rows = features.rows("train", _MOST_BLENDS)
         made = blends(
             features.matrix.take(context.store, rows),
             features.labels[rows],
@@ -97,18 +97,27 @@ def _heads(
         ).to(context.device)
         scores, teacher = layer.scores(layer.logits(made)), _teacher(features, made, settings.balanced)
         del made
-        return distilled_heads(scores, teacher, *validation[:2], targets, tau=settings.tau, progress=context.progress)
-    train = scored(features, layer, "train", context)
+        return distilled_heads(
+            scores,
+            teacher,
+            *validation,
+            targets,
+            tau=settings.tau,
+            max_iterations=settings.iterations,
+            progress=context.progress,
+        )
+    train = scored(features, layer, features.rows("train"), context)
     weights = 1 / torch.bincount(train.labels)[train.labels] if settings.balanced else None
     return heads_at(
-        *train[:2],
-        *validation[:2],
+        *train,
+        *validation,
         targets,
         classes=classes,
         alpha=settings.alpha,
         tau=settings.tau,
         sample_weight=weights,
         solve=_saga(train, classes, weights, settings.alpha, seed) if settings.solver == "glm-saga" else None,
+        max_iterations=settings.iterations,
         progress=context.progress,
     )
 
@@ -134,7 +143,7 @@ def _calibration_targets(features: Features, context: Context) -> Tensor:
     A checkpoint that was trained on them gets them all right, so their labels would teach false certainty. The model
     then learns to be as sure as the black box is.
     """
-    rows = features.rows("validation")
+    rows = features.rows("validation", _VALIDATION)
     if features.saw_validation:
         return features.black_box_logits(features.matrix.take(context.store, rows)).softmax(1).to(context.device)
     # One imagined mistake keeps a faultless validation set from calling for infinite confidence.

@@ -13,16 +13,15 @@ from mcbm.artifacts.labels import LEAST_LABELS
 from mcbm.artifacts.model import ConceptCard, ConceptLayer, Dropped
 from mcbm.context import Context
 from mcbm.errors import InputError
-from mcbm.sampling import spread
-from mcbm.services.cbm_trainer.concept_group import Learnt, learn_group
-from mcbm.services.cbm_trainer.concept_layer import Linear
-from mcbm.store import Store
+from mcbm.products import linear
+from mcbm.services.cbm_trainer.concept_group import ConceptGroup, Learnt
+from mcbm.services.cbm_trainer.concept_layer import Axes, Linear
 from mcbm.tasks import TrainLayer
 
 _GROUP = 256
 _FLOOR = -0.3  # in standard deviations from the training mean
 _SAME_SIGNAL = 0.97  # the correlation above which two concepts are one under two names
-_SAMPLE = 8192
+_SAMPLE = 8192  # training images that give the solver its axes, and show which concepts are twins
 
 
 def train_layer(task: TrainLayer, context: Context) -> ConceptLayer:
@@ -30,11 +29,12 @@ def train_layer(task: TrainLayer, context: Context) -> ConceptLayer:
     features, concepts = store.load(task.features), store.load(task.concepts).concepts
     labels, audits = ([store.load(ref) for ref in refs] for refs in (task.labels, task.audits))
     learnt: list[Learnt] = []
+    sample = features.matrix.take(store, features.rows("train", _SAMPLE))
+    axes = Axes(sample.to(context.device))
     for first in range(0, len(concepts), _GROUP):
-        context.progress.update(task.activity, first, len(concepts))
-        group = range(first, min(first + _GROUP, len(concepts)))
-        learnt += learn_group(group, features, labels, audits, task.settings, context)
-    kept, dropped = _sift(learnt, concepts, features, task.settings.drop_failed, store)
+        group = ConceptGroup(range(first, min(first + _GROUP, len(concepts))), features, labels, audits)
+        learnt += group.learn(axes, task.settings, context, len(concepts))
+    kept, dropped = _sift(learnt, concepts, sample, task.settings.drop_failed)
     if not kept:
         raise InputError(
             f"None of the {len(concepts)} concepts passed its checks, so there is no model. For example, "
@@ -43,7 +43,7 @@ def train_layer(task: TrainLayer, context: Context) -> ConceptLayer:
         )
 
     layer = _stack(kept)
-    mean, std, prevalence, positive = statistics(layer, features, store)
+    mean, std, prevalence, positive = statistics(layer, features, context)
     cards = []
     for item, share in zip(kept, prevalence.tolist(), strict=True):
         concept, finding = concepts[item.source], item.finding
@@ -76,19 +76,19 @@ def train_layer(task: TrainLayer, context: Context) -> ConceptLayer:
     )
 
 
-def statistics(layer: Linear, features: Features, store: Store) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def statistics(layer: Linear, features: Features, context: Context) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Of the logits on training images: mean, standard deviation, share above 0, and mean of the positive part."""
-    rows = features.rows("train")
+    rows, layer = features.rows("train"), Linear(*(part.to(context.device) for part in layer))
     sums = torch.zeros(4, len(layer.bias), dtype=torch.float64)
-    for _, block in features.matrix.blocks(store, rows):
-        logits = layer(block).double()
-        sums += torch.stack([logits.sum(0), logits.square().sum(0), (logits > 0).sum(0), logits.relu().sum(0)])
+    for _, block in features.matrix.blocks(context.store, rows):
+        logits = layer(block.to(context.device)).double()
+        sums += torch.stack([logits.sum(0), logits.square().sum(0), (logits > 0).sum(0), logits.relu().sum(0)]).cpu()
     mean, square, prevalence, positive = sums / len(rows)
     return mean.float(), (square - mean**2).clamp(min=1e-12).sqrt().float(), prevalence.float(), positive.float()
 
 
 def _sift(
-    learnt: Sequence[Learnt], concepts: Sequence[Concept], features: Features, drop_failed: bool, store: Store
+    learnt: Sequence[Learnt], concepts: Sequence[Concept], sample: Tensor, drop_failed: bool
 ) -> tuple[list[Learnt], list[Dropped]]:
     dropped, passed = [], []
 
@@ -116,10 +116,9 @@ def _sift(
     # Of two twins, the one that a reviewer labelled or worded stays.
     worded = {source for source, concept in enumerate(concepts) if concept.renamed or concept.merged}
     passed.sort(key=lambda item: (item.finding.standing != "person", item.source not in worded, -item.finding.strength))
-    rows = features.rows("train")
-    logits = _stack(passed)(features.matrix.take(store, rows[spread(len(rows), _SAMPLE)]))
-    profiles = normalize(logits - logits.mean(0), dim=0)
-    alike = profiles.T @ profiles > _SAME_SIGNAL
+    logits = _stack(passed)(sample)
+    profiles = normalize(logits - logits.mean(0), dim=0).T.contiguous()
+    alike = linear(profiles, profiles) > _SAME_SIGNAL
     kept: list[int] = []
     for index, item in enumerate(passed):
         twins = alike[index, kept].nonzero()[:, 0].tolist()

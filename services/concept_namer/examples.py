@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 from mcbm.artifacts.concepts import Dictionary
 from mcbm.artifacts.data import Features
 from mcbm.backbone.runtime import Backbone
-from mcbm.progress import Progress
+from mcbm.context import Context
 from mcbm.sampling import find_candidates, without
 from mcbm.siglip import region_windows
 from mcbm.store import Store
@@ -26,21 +26,23 @@ class Examples(NamedTuple):
     inactive: Tensor  # half of them nearest to the strong ones, half at random
 
 
-def choose_examples(features: Features, dictionary: Dictionary, count: int, seed: int, store: Store) -> list[Examples]:
+def choose_examples(
+    features: Features, dictionary: Dictionary, count: int, seed: int, context: Context
+) -> list[Examples]:
     """Up to `count` strong and `count` inactive training images for each unit."""
-    units = torch.arange(len(dictionary.decoder))
     found = find_candidates(
         features.matrix,
-        store,
+        context.store,
         features.rows("train"),
-        lambda block: dictionary.activations(block, units),
-        columns=len(units),
+        dictionary.to(context.device).activations,
+        columns=len(dictionary.decoder),
         size=count,
         anchors=count,
         generator=torch.Generator().manual_seed(seed),
+        device=context.device,
     )
     examples = []
-    for unit in units.tolist():
+    for unit in range(len(dictionary.decoder)):
         near = found.near.of(unit)[: count // 2]
         inactive = torch.cat([near, without(found.random.of(unit), near)])[:count]
         examples.append(Examples(found.strong.of(unit), inactive))
@@ -61,17 +63,17 @@ def highlighted(
 
 
 def salient_regions(
-    rows: Tensor, directions: Tensor, features: Features, backbone: Backbone, store: Store, progress: Progress
+    rows: Tensor, units: Tensor, directions: Tensor, features: Features, backbone: Backbone, context: Context
 ) -> Tensor:
-    """For each of `rows` and its unit's direction, the embedded region of that image with the most saliency."""
-    images, owners = rows.unique(return_inverse=True)
-    thumbnails, regions = features.thumbnails.take(store, images), torch.empty_like(rows)
-    windows = region_windows(_GRID)[1:].float()
-    for index in range(len(images)):
-        maps, mine = _maps([thumbnails.pop(0)], backbone), (owners == index).nonzero()[:, 0]
-        heat = torch.stack([saliency(maps, directions[place]) for place in mine])
+    """For each of `rows` and its one of `units`, the embedded region of that image with the most saliency."""
+    images, counts = rows.unique(return_counts=True)
+    thumbnails = (image for some in images.split(1024) for image in features.thumbnails.take(context.store, some))
+    regions, windows = torch.empty_like(rows), region_windows(_GRID)[1:].float()
+    for done, (image, mine) in enumerate(zip(thumbnails, rows.argsort().split(counts.tolist()), strict=True)):
+        maps = _maps([image], backbone)
+        heat = torch.stack([saliency(maps, direction) for direction in directions[units[mine]]])
         regions[mine] = 1 + (interpolate(heat, size=_GRID, mode="bilinear").flatten(1) @ windows.T).argmax(1)
-        progress.update("Finding where units look", index + 1, len(images))
+        context.progress.update("Finding where units look", done + 1, len(images))
     return regions
 
 

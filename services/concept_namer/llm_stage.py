@@ -25,6 +25,7 @@ from mcbm.services.concept_namer.text_model import embed_names
 from mcbm.stored_backbone import stored_backbone
 
 _UNITS_PER_SHARD = 32
+_SAMPLE = 50_000  # training images that rank the units. Rows are ordered by hash, so the first are a fair sample
 _NAME_TRIES = 3  # for a name that gives no class away
 _NAMES_PER_CALL = 96
 _backbone = threading.Lock()  # shards overlap, and share one backbone
@@ -35,10 +36,10 @@ def plan_naming(task: PlanNaming, context: Context) -> NamingPlan:
     features, dictionary = store.load(task.features), store.load(task.dictionary)
     units = torch.arange(len(dictionary.decoder))
     if task.coverage < 1:
-        blocks = features.matrix.blocks(store, features.rows("train"))
-        activity = torch.stack([dictionary.activations(block, units).sum(0) for _, block in blocks]).sum(0)
+        blocks = features.matrix.blocks(store, features.rows("train")[:_SAMPLE])
+        activity = sum((dictionary.activations(block).sum(0) for _, block in blocks), torch.zeros(len(units)))
         units = useful_units(activity * dictionary.peak, dictionary.decoder, features.head_weight, task.coverage)
-    examples = choose_examples(features, dictionary, task.examples, task.seed, store)
+    examples = choose_examples(features, dictionary, task.examples, task.seed, context)
     shards = [
         UnitExamples(
             units=group,

@@ -8,6 +8,7 @@ from torch.nn.functional import normalize
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, clarity, has_both_answers
 from mcbm.artifacts.phrasebook import Judgement
+from mcbm.products import linear
 
 _LEAST_SUPPORT = 0.3  # the share of a unit's strong images on which its name must be present
 _LEAST_CONTRAST = 0.04
@@ -27,15 +28,30 @@ class Match(NamedTuple):
     phrase: int
 
 
-def contrast(strong: Judgement, inactive: Tensor) -> Tensor:
-    """How well each phrase fits one unit, (phrases,); 0 or less where it does not.
+class Tally:
+    """Sums up the local model's judgements of all units' examples, which arrive in any order."""
 
-    `inactive` is the probabilities on its inactive examples. Of two phrases that separate equally well, the one that
-    describes the strong examples better wins.
-    """
-    gap = strong.probabilities.mean(0) - inactive.sum(0) / max(len(inactive), 1)
-    supported = (strong.verdicts == PRESENT).float().mean(0) >= _LEAST_SUPPORT
-    return gap * supported * (-_LAG_COST * strong.lag.mean(0)).exp()
+    def __init__(self, units: int, phrases: int, device: torch.device) -> None:
+        self._counts = torch.zeros(2, units, device=device)  # inactive, then strong
+        self._probabilities = torch.zeros(2, units, phrases, device=device)
+        self._present, self._lag = torch.zeros(2, units, phrases, device=device)
+
+    def add(self, units: Tensor, judgement: Judgement, *, strong: bool) -> None:
+        """`units`, (images,), says whose example each judged image is."""
+        self._counts[int(strong)] += units.bincount(minlength=len(self._lag))
+        self._probabilities[int(strong)].index_add_(0, units, judgement.probabilities)
+        if strong:
+            self._present.index_add_(0, units, (judgement.verdicts == PRESENT).float())
+            self._lag.index_add_(0, units, judgement.lag)
+
+    def contrasts(self) -> Tensor:
+        """How well each phrase fits each unit, (units, phrases); 0 or less where it does not.
+
+        Of two phrases that separate equally well, the one that describes the strong examples better wins.
+        """
+        inactive, strong = self._counts.clamp(min=1)[:, :, None]
+        gap = self._probabilities[1] / strong - self._probabilities[0] / inactive
+        return gap.mul_(self._present / strong >= _LEAST_SUPPORT).mul_((-_LAG_COST * self._lag / strong).exp_())
 
 
 def among_clear(contrasts: Tensor, verdicts: Tensor) -> Tensor:
@@ -64,7 +80,7 @@ def distinct_matches(contrasts: Tensor, sample: Judgement) -> list[Match]:
     A phrase counts as taken when its twin on the `sample` of images is, because two names for one signal would claim
     a difference that the annotator cannot see.
     """
-    profiles = normalize(sample.probabilities - sample.probabilities.mean(0), dim=0)
+    profiles = normalize(sample.probabilities - sample.probabilities.mean(0), dim=0).T.contiguous()
     originals = _originals(sample, profiles, offered=(contrasts > 0).any(0))
     contrasts = torch.zeros_like(contrasts).scatter_reduce_(1, originals.expand_as(contrasts), contrasts, "amax")
     values, phrases = contrasts.topk(min(_SHORTLIST, contrasts.shape[1]), dim=1)
@@ -73,11 +89,11 @@ def distinct_matches(contrasts: Tensor, sample: Judgement) -> list[Match]:
     offers = offers[values[offers[:, 0], offers[:, 1]].argsort(descending=True, stable=True)]
     holder = torch.full((contrasts.shape[1],), -1)  # for each phrase, the taken phrase that stands for it
     named: dict[int, int] = {}
-    for unit, place in offers.tolist():
-        phrase = int(phrases[unit, place])
+    twins = _above(profiles, profiles, _TWINS)
+    for unit, phrase in zip(offers[:, 0].tolist(), phrases[offers[:, 0], offers[:, 1]].tolist(), strict=True):
         if unit not in named and holder[phrase] < 0:
             named[unit] = phrase
-            holder[(profiles[:, phrase] @ profiles > _TWINS) & (holder < 0)] = phrase
+            holder[twins[phrase] & (holder < 0)] = phrase
             holder[phrase] = phrase
     rest = [Match(unit, int(holder[phrase])) for unit, phrase in best_matches(contrasts) if unit not in named]
     return [Match(*pair) for pair in named.items()] + rest
@@ -93,9 +109,16 @@ def _originals(sample: Judgement, profiles: Tensor, offered: Tensor) -> Tensor:
     clear_cut = (offered & (counts > _CLEAR_CUT * possible.sum(0))).nonzero()[:, 0]
     lag = (sample.lag * present).sum(0) / counts.clamp(min=1)
     originals, free = torch.arange(len(counts)), torch.ones_like(offered)
-    for phrase in clear_cut[lag[clear_cut].argsort(stable=True)].tolist():
+    clear_cut = clear_cut[lag[clear_cut].argsort(stable=True)]
+    # Counts are whole numbers, so "at least" is "above a little less".
+    inside = _above(possible.T[clear_cut], present.T.contiguous(), _INSIDE * counts - 0.01)
+    for phrase, alike in zip(clear_cut.tolist(), inside & _above(profiles[clear_cut], profiles, _ECHO), strict=True):
         if free[phrase]:
-            inside = possible[:, phrase] @ present >= _INSIDE * counts
-            echoes = free & inside & (profiles[:, phrase] @ profiles > _ECHO)
+            echoes = free & alike
             originals[echoes], free[echoes] = phrase, False
     return originals
+
+
+def _above(some: Tensor, others: Tensor, bar: Tensor | float) -> Tensor:
+    """Whether the products of (some, images) and (others, images) are above the bar, (some, others)."""
+    return torch.cat([linear(part, others) > bar for part in some.split(1024)])

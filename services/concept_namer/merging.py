@@ -14,14 +14,16 @@ def merge(concepts: Sequence[Concept], embeddings: Tensor, cosine: float) -> lis
     of small differences cannot join two names that are far apart.
     """
     kept: list[int] = []
+    kept_embeddings = embeddings.clone()  # in its first rows
     units: dict[int, list[int]] = {}
     by_name: dict[str, int] = {}
     for index, concept in enumerate(concepts):
         owner = by_name.get(concept.name.casefold())
         if owner is None and kept:
-            similarity = embeddings[kept] @ embeddings[index]
+            similarity = kept_embeddings[: len(kept)] @ embeddings[index]
             owner = kept[int(similarity.argmax())] if similarity.max() > cosine else None
         if owner is None:
+            kept_embeddings[len(kept)] = embeddings[index]
             kept.append(owner := index)
         by_name[concept.name.casefold()] = owner
         units.setdefault(owner, []).extend(concept.units)

@@ -13,7 +13,6 @@ from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.context import Context
 from mcbm.errors import InputError
 from mcbm.image_text import logit_scale
-from mcbm.sampling import spread
 from mcbm.services.concept_namer.ban import ClassNameBan
 from mcbm.services.concept_namer.narrowing import fitting_domains
 from mcbm.services.concept_namer.text_cache import embed_texts
@@ -27,8 +26,7 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
     """The phrases that suit these images, embedded."""
     store = context.store
     features = store.load(task.features)
-    rows = features.rows("train")
-    voters = store.load(task.embeddings).take(store, rows[spread(len(rows), _VOTERS)])[:, 0]
+    voters = store.load(task.embeddings).take(store, features.rows("train", _VOTERS))[:, 0]
     embed = partial(embed_texts, model=task.model, context=context)
     fitting = fitting_domains(voters, task.domain, list(domains().values()), embed)
     groups: list[Sequence[Phrase]] = [domain.phrases for domain in fitting]

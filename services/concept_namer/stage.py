@@ -1,21 +1,22 @@
 """Name units with the local image-text model."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from mcbm.artifacts.concepts import Concept, Concepts
+from mcbm.artifacts.concepts import Concept, Concepts, Dictionary
 from mcbm.artifacts.data import Features
+from mcbm.artifacts.phrasebook import Judgement, Phrasebook
 from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
-from mcbm.sampling import spread
 from mcbm.services.concept_namer import llm_stage
 from mcbm.services.concept_namer.examples import choose_examples, salient_regions
-from mcbm.services.concept_namer.matching import among_clear, best_matches, contrast, distinct_matches
+from mcbm.services.concept_namer.matching import Tally, among_clear, best_matches, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
-from mcbm.store import Ref, Store
 from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import ChoosePhrases, FindSiblings, NameLocally
 
@@ -25,25 +26,11 @@ _SAMPLE = 4096
 def name_locally(task: NameLocally, context: Context) -> Concepts:
     store, settings = context.store, task.settings
     features, dictionary, book = store.load(task.features), store.load(task.dictionary), store.load(task.phrasebook)
-    examples = choose_examples(features, dictionary, settings.examples, task.seed, store)
-    embeddings, sizes = store.load(task.embeddings), [len(pair.strong) for pair in examples]
-    rows = torch.cat([pair.strong for pair in examples])
-    strong = embeddings.take(store, rows)
-    inactive = embeddings.take(store, torch.cat([pair.inactive for pair in examples]))
-    if settings.saliency:
-        backbone = stored_backbone(features.backbone, store, context.device, task.model.precision)
-        directions = dictionary.decoder.repeat_interleave(torch.tensor(sizes), dim=0)
-        regions = salient_regions(rows, directions, features, backbone, store, context.progress)
-        strong = torch.stack([strong[:, 0], strong[torch.arange(len(rows)), regions]], dim=1)
-
-    contrasts = torch.zeros(len(examples), len(book.texts))
-    pairs = zip(strong.split(sizes), inactive.split([len(pair.inactive) for pair in examples]), strict=True)
-    for unit, (active, others) in enumerate(pairs):
-        contrasts[unit] = contrast(book.judge(active), book.judge(others).probabilities) * book.nameable
-        context.progress.update(task.activity, unit + 1, len(examples))
-
+    judge, embeddings = book.to(context.device), store.load(task.embeddings)
+    contrasts = _contrasts(task, features, dictionary, judge, embeddings, context)
     if settings.distinct:
-        sample = book.judge(_training_sample(features, task.embeddings, store))
+        images = embeddings.take(store, features.rows("train", _SAMPLE))
+        sample = Judgement(*(part.cpu() for part in judge.judge(images.to(context.device))))
         matches = distinct_matches(among_clear(contrasts, sample.verdicts), sample)
     else:
         matches = best_matches(contrasts)
@@ -57,9 +44,35 @@ def name_locally(task: NameLocally, context: Context) -> Concepts:
     return Concepts(concepts=concepts, dictionary=task.dictionary, namer=book.model, phrasebook=task.phrasebook)
 
 
-def _training_sample(features: Features, embeddings: Ref[ShardedMatrix], store: Store) -> Tensor:
-    rows = features.rows("train")
-    return store.load(embeddings).take(store, rows[spread(len(rows), _SAMPLE)])
+def _contrasts(
+    task: NameLocally,
+    features: Features,
+    dictionary: Dictionary,
+    book: Phrasebook,
+    embeddings: ShardedMatrix,
+    context: Context,
+) -> Tensor:
+    """(units, phrases), from one pass over the strong examples' embeddings and one over the inactive ones'."""
+    store, device = context.store, context.device
+    examples = choose_examples(features, dictionary, task.settings.examples, task.seed, context)
+    (strong, strong_units), (inactive, inactive_units) = map(_with_units, zip(*examples, strict=True))
+    regions = None
+    if task.settings.saliency:
+        backbone = stored_backbone(features.backbone, store, device, task.model.precision)
+        regions = salient_regions(strong, strong_units, dictionary.decoder, features, backbone, context)
+    tally, done = Tally(len(examples), len(book.texts), device), 0
+    for rows, units, active in ((strong, strong_units, True), (inactive, inactive_units, False)):
+        for positions, images in embeddings.blocks(store, rows):
+            if active and regions is not None:
+                images = torch.stack([images[:, 0], images[torch.arange(len(images)), regions[positions]]], dim=1)
+            tally.add(units[positions].to(device), book.judge(images.to(device)), strong=active)
+            context.progress.update(task.activity, done := done + len(images), len(strong) + len(inactive))
+    return tally.contrasts().mul_(book.nameable).cpu()
+
+
+def _with_units(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Every unit's rows in one vector, and the unit that each belongs to."""
+    return torch.cat(list(rows)), torch.repeat_interleave(torch.tensor([len(part) for part in rows]))
 
 
 STAGES: Stages = {

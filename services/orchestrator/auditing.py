@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from mcbm.artifacts.concepts import Concepts
-from mcbm.artifacts.labels import Labels, Questions
+from mcbm.artifacts.labels import Labels
 from mcbm.artifacts.run import Labelled
 from mcbm.errors import InputError
-from mcbm.sampling import spread
+from mcbm.questions import by_image
 from mcbm.services.orchestrator.local_model import Local, embed
 from mcbm.services.orchestrator.runner import Runner
 from mcbm.settings import RunSettings
@@ -17,7 +17,6 @@ from mcbm.store import Ref
 from mcbm.tasks import FindSiblings, LabelLocally
 
 _IMAGES_PER_SPLIT = 3000
-_CONCEPTS_PER_SHARD = 256
 
 
 def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref[Labels]]:
@@ -65,7 +64,9 @@ def labelled_locally(labelled: Labelled, runner: Runner) -> set[int]:
     if book is None:
         return set()
     local, shards = runner.store.load(book).model, map(runner.store.load, labelled.labels)
-    return {index for shard in shards if shard.annotator == local for index in shard.concepts.unique().tolist()}
+    return {
+        index for shard in shards if shard.annotator == local for index in shard.concepts.unique_consecutive().tolist()
+    }
 
 
 def local_judge(labelled: Labelled, settings: RunSettings, runner: Runner) -> Local:
@@ -78,19 +79,13 @@ def ask(
     if not which:
         return []
     features = runner.store.load(labelled.features)
-    rows = torch.cat([part[spread(len(part), _IMAGES_PER_SPLIT)] for part in map(features.rows, SPLITS)]).int()
+    rows = torch.cat([features.rows(split, _IMAGES_PER_SPLIT) for split in SPLITS])
     # Names that are not asked about need no embedding, which often spares loading the model.
     named, wanted = runner.store.load(concepts), set(which)
     asked = [item if index in wanted else named.concepts[which[0]] for index, item in enumerate(named.concepts)]
     concepts = runner.store.save(named.model_copy(update={"concepts": asked}))
     by_name = runner.run(FindSiblings(concepts=concepts, phrasebook=judge.phrasebook, model=judge.model))
-    tasks = []
-    for shard in torch.tensor(which, dtype=torch.int32).split(_CONCEPTS_PER_SHARD):
-        always = torch.ones(len(shard) * len(rows), dtype=torch.bool)
-        questions = Questions(
-            concepts=shard.repeat_interleave(len(rows)), rows=rows.repeat(len(shard)), targeted=~always, random=always
-        )
-        tasks.append(
-            LabelLocally(questions=runner.store.save(questions), concepts=by_name, embeddings=judge.embeddings)
-        )
-    return runner.map(tasks)
+    shards = [runner.store.save(shard) for shard in by_image(torch.tensor(which), rows)]
+    return runner.map(
+        [LabelLocally(questions=shard, concepts=by_name, embeddings=judge.embeddings) for shard in shards]
+    )

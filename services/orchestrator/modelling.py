@@ -6,7 +6,6 @@ from mcbm.artifacts.concepts import Concept
 from mcbm.artifacts.labels import has_both_answers
 from mcbm.artifacts.model import ConceptLayer, Figures
 from mcbm.artifacts.run import Labelled, Run
-from mcbm.sampling import spread
 from mcbm.services.orchestrator.auditing import ask, audit, labelled_locally, local_judge
 from mcbm.services.orchestrator.runner import Runner
 from mcbm.settings import RunSettings
@@ -72,8 +71,7 @@ def _random_names(labelled: Labelled, count: int, settings: RunSettings, runner:
     """
     store, judge = runner.store, local_judge(labelled, settings, runner)
     book, features = store.load(judge.phrasebook), store.load(labelled.features)
-    rows = features.rows("train")
-    verdicts = book.judge(store.load(judge.embeddings).take(store, rows[spread(len(rows), 2048)])).verdicts
+    verdicts = book.judge(store.load(judge.embeddings).take(store, features.rows("train", 2048))).verdicts
     usable = (book.nameable & has_both_answers(verdicts)).nonzero()[:, 0]
     drawn = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(settings.seed))[:count]]
     concepts = [Concept(name=book.texts[phrase], units=[]) for phrase in drawn.tolist()]

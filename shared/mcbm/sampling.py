@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mcbm.artifacts.shards import ShardedMatrix
+from mcbm.products import linear
 from mcbm.ranking import Leaders
 from mcbm.store import Store
 
@@ -29,18 +30,21 @@ def find_candidates(
     size: int,
     anchors: int,
     generator: torch.Generator,
+    device: torch.device,
 ) -> Candidates:
-    """Up to `size` candidates of each kind among `rows`, for each column that `activations` gives for features.
+    """Up to `size` candidates of each kind among `rows`, for each column that `activations` gives on `device`.
 
     Nearness is the mean cosine to a column's `anchors` strongest images.
     """
     strong, near, random = (Leaders(columns, size) for _ in range(3))
     active = torch.zeros(columns, dtype=torch.long)
     for positions, features in matrix.blocks(store, rows):
-        values = activations(features)
-        active += (values > 0).sum(0)
-        strong.add(values.masked_fill(values <= 0, -torch.inf), rows[positions])
-        random.add(torch.rand(values.shape, generator=generator).masked_fill(values > 0, -torch.inf), rows[positions])
+        values = activations(features.to(device))
+        firing = values > 0
+        active += firing.sum(0).cpu()
+        strong.add(values.masked_fill_(~firing, -torch.inf), rows[positions])
+        lots = torch.rand(values.shape, generator=generator).to(device)
+        random.add(lots.masked_fill_(firing, -torch.inf), rows[positions])
     found = strong.values[:anchors] > -torch.inf
     owners = torch.arange(columns).expand_as(found)[found]
     centres = None
@@ -48,9 +52,11 @@ def find_candidates(
         centres = features.new_zeros(columns, features.shape[1]) if centres is None else centres
         centres.index_add_(0, owners[positions], normalize(features, dim=1))
     if centres is not None:
-        for positions, features in matrix.blocks(store, rows):
-            cosines = normalize(features, dim=1) @ centres.T
-            near.add(cosines.masked_fill(activations(features) > 0, -torch.inf), rows[positions])
+        centres = centres.to(device)
+        for positions, block in matrix.blocks(store, rows):
+            features = block.to(device)
+            cosines = linear(normalize(features, dim=1), centres)
+            near.add(cosines.masked_fill_(activations(features) > 0, -torch.inf), rows[positions])
     return Candidates(strong, near, random, active)
 
 

@@ -53,6 +53,7 @@ class LayerSettings(Section):
     graded: bool = Field(True, description="Learn from the local annotator's probabilities, not only yes and no")
     drop_failed: bool = Field(True, description="Drop concepts whose evidence fails; otherwise they are marked weak")
     rectify: bool = Field(True, description="Score 0 wherever a concept is well below its average")
+    iterations: PositiveInt = Field(400, description="Most steps of the solver, which stops once it has converged")
 
 
 class HeadSettings(Section):
@@ -61,6 +62,7 @@ class HeadSettings(Section):
     alpha: Share = Field(0.99, description="Share of L1 in the elastic net")
     balanced: bool = Field(False, description="Weight every class equally, however many images it has")
     solver: Literal["distilled", "elastic-net", "glm-saga"] = Field("distilled", description="How the head is fitted")
+    iterations: PositiveInt = Field(5000, description="Most steps of the solver in any one fit along the way")
 
 
 class RunSettings(Section):

@@ -57,7 +57,7 @@ class Extract(Task[Extracted]):
 
 class Assemble(Task[Features]):
     service, activity = "activation_extractor", "Preparing the black box"
-    version = 3
+    version = 4
     dataset: Ref[Dataset]
     shards: list[Ref[Extracted]]
 
@@ -71,14 +71,16 @@ class Embed(Task[Matrix]):
 
 class TrainSae(Task[Dictionary]):
     service, activity = "sae_trainer", "Training the autoencoder"
+    version = 2
     features: Ref[Features]
     settings: SaeSettings
     seed: int
+    precision: Precision
 
 
 class ChoosePhrases(Task[Phrasebook]):
     service, activity = "concept_namer", "Embedding phrases"
-    version = 4
+    version = 5
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     domain: str | None
@@ -88,7 +90,7 @@ class ChoosePhrases(Task[Phrasebook]):
 
 class NameLocally(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 8
+    version = 9
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     dictionary: Ref[Dictionary]
@@ -107,6 +109,7 @@ class FindSiblings(Task[Concepts]):
 
 class ChooseImages(Task[Questionnaire]):
     service, activity = "annotator", "Choosing images to label"
+    version = 2
     features: Ref[Features]
     concepts: Ref[Concepts]
     settings: AnnotatorSettings
@@ -123,7 +126,7 @@ class LabelLocally(Task[Labels]):
 
 class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
-    version = 3
+    version = 4
     features: Ref[Features]
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # to learn from
@@ -133,7 +136,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 3
+    version = 4
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float
@@ -144,7 +147,7 @@ class TrainHead(Task[Outcome]):
 
 class MeasureBaseline(Task[Figures]):
     service, activity = "cbm_trainer", "Fitting the baselines"
-    version = 2
+    version = 3
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     randomise: bool  # put random directions in place of the layer's own

@@ -5,13 +5,20 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from mcbm.services.cbm_trainer.calibration import calibration_error, fit_scale
+from mcbm.services.cbm_trainer.calibration import calibration_error, fit_scale, reliability
 from mcbm.services.cbm_trainer.checks import Opinion, examine
-from mcbm.services.cbm_trainer.concept_layer import LayerSolver, fit_concepts
-from mcbm.services.cbm_trainer.cross_validation import fit_validated
+from mcbm.services.cbm_trainer.concept_layer import Axes, LayerSolver, fit_concepts
+from mcbm.services.cbm_trainer.cross_validation import choose_decays, try_decays
 from mcbm.services.cbm_trainer.evidence import average_precision, roc_auc, within_class_auc
+from mcbm.settings import LayerSettings
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def fit_validated(features, labels, **settings):
+    axes, degrees = Axes(features), features.new_full(labels.shape, torch.nan)
+    (fit,) = choose_decays([try_decays(axes.turn(features), axes, labels, degrees, LayerSettings(**settings))])
+    return fit._replace(layer=axes.back(fit.layer))
 
 
 @pytest.fixture
@@ -26,7 +33,7 @@ def problem():
 @pytest.mark.parametrize("device", DEVICES)
 def test_each_concept_is_a_balanced_logistic_regression_on_its_labelled_images(problem, device):
     features, labels = problem
-    logits = fit_concepts(features.to(device), labels.to(device), 0.03)(features.to(device)).cpu()
+    logits = fit_concepts(features.to(device), labels.to(device), LayerSettings())(features.to(device)).cpu()
     scaled = features / (features - features.mean(0)).square().mean().sqrt()
 
     for concept in range(3):
@@ -39,7 +46,7 @@ def test_each_concept_is_a_balanced_logistic_regression_on_its_labelled_images(p
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_concept_is_found_as_often_as_it_was_labelled_present(problem, device):
     features, labels = (part.to(device) for part in problem)
-    layer = fit_validated(features, labels, [0.03, 1]).layer
+    layer = fit_validated(features, labels).layer
 
     assert ((layer(features) > 0) & (labels >= 0)).sum(0).tolist() == (labels == 1).sum(0).tolist()
 
@@ -49,7 +56,8 @@ def test_degrees_are_fitted_by_ridge_regression_on_the_images_that_have_one(prob
     degrees = (features[:, :1] / 20 + torch.randn(600, 1)).sigmoid().masked_fill(labels[:, :1] < 0, torch.nan)
     known, scaled = labels[:, 0] >= 0, features / (features - features.mean(0)).square().mean().sqrt()
     expected = Ridge(alpha=8 * 0.1 * int(known.sum())).fit(scaled[known], degrees[known, 0]).coef_
-    ours = LayerSolver(features).fit_degrees(degrees, 0.1).weight[0]
+    axes = Axes(features)
+    ours = axes.back(LayerSolver(axes.turn(features), axes, 400).fit_degrees(degrees, torch.tensor([0.1]))).weight[0]
 
     assert torch.cosine_similarity(ours, torch.tensor(expected, dtype=torch.float32), dim=0) > 0.9999
 
@@ -57,7 +65,7 @@ def test_degrees_are_fitted_by_ridge_regression_on_the_images_that_have_one(prob
 def test_out_of_fold_logits_do_not_remember_noise():
     torch.manual_seed(0)
     features, labels = torch.randn(150, 200), torch.randint(2, (150, 8), dtype=torch.int8)
-    layer, unseen = fit_validated(features, labels, [0.03])
+    layer, unseen = fit_validated(features, labels, tune=False)
 
     assert roc_auc(layer(features), labels).mean() > 0.99
     assert roc_auc(unseen, labels).mean() == pytest.approx(0.5, abs=0.06)
@@ -73,6 +81,16 @@ def test_auc_and_average_precision_are_scikit_learns(seed):
     assert average_precision(scores, labels).item() == pytest.approx(
         average_precision_score(labels[known], scores[known])
     )
+
+
+@given(st.integers(0, 10_000))
+def test_within_class_auc_counts_the_pairs_of_each_class(seed):
+    generator = torch.Generator().manual_seed(seed)
+    scores, labels, classes = (torch.randint(*ends, (120,), generator=generator) for ends in ((0, 6), (-1, 2), (0, 3)))
+    pairs = (labels[:, None] == 1) & (labels == 0) & (classes[:, None] == classes)
+    expected = ((scores[:, None] - scores).sign()[pairs].float().mean() + 1) / 2
+
+    assert within_class_auc(scores[:, None].float(), labels[:, None], classes).item() == pytest.approx(expected.item())
 
 
 def finding(scores, labels, classes, standing="model", independent=False):
@@ -115,4 +133,5 @@ def test_calibration_undoes_overconfidence():
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
 
     assert fit_scale(3 * logits, torch.eye(4)[labels]) == pytest.approx(1 / 3, rel=0.03)
-    assert calibration_error(logits, labels) < 0.015 < 0.1 < calibration_error(3 * logits, labels)
+    fair, bold = (reliability((x * logits).softmax(1).amax(1), logits.argmax(1) == labels) for x in (1, 3))
+    assert calibration_error(fair) < 0.015 < 0.1 < calibration_error(bold)

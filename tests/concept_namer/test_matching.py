@@ -4,7 +4,7 @@ from PIL import Image
 from mcbm.artifacts.concepts import Concept
 from mcbm.artifacts.phrasebook import Judgement
 from mcbm.services.concept_namer.examples import dim, saliency
-from mcbm.services.concept_namer.matching import among_clear, best_matches, contrast, distinct_matches
+from mcbm.services.concept_namer.matching import Tally, among_clear, best_matches, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 
 
@@ -14,15 +14,24 @@ def judged(*columns, lag=0.0):
     return Judgement(0.9 * present, present.to(torch.int8), torch.zeros(present.shape) + torch.tensor(lag))
 
 
+def contrast(strong, inactive):
+    """For the second of two units. The first has no examples."""
+    tally = Tally(2, strong.lag.shape[1], torch.device("cpu"))
+    for judgement, active in ((strong, True), (inactive, False)):
+        tally.add(torch.ones(len(judgement.lag), dtype=torch.long), judgement, strong=active)
+    assert not tally.contrasts()[0].any()
+    return tally.contrasts()[1]
+
+
 def test_a_name_must_be_on_several_strong_images_and_not_on_the_inactive_ones():
     strong = judged([1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 0, 0])
-    inactive = judged([0, 0], [1, 1], [0, 0]).probabilities
+    inactive = judged([0, 0], [1, 1], [0, 0])
 
     assert contrast(strong, inactive).tolist() == [torch.tensor(0.9), 0, 0]
 
 
 def test_the_fuller_description_wins_a_tie():
-    values = contrast(judged([1, 1], [1, 1], lag=[2.0, 0.0]), torch.zeros(2, 2))
+    values = contrast(judged([1, 1], [1, 1], lag=[2.0, 0.0]), judged([0, 0], [0, 0]))
 
     assert best_matches(values[None]) == [(0, 1)]
 

@@ -20,7 +20,9 @@ def test_one_pass_over_shards_finds_what_sorting_everything_does(tmp_path):
     def activations(block):
         return (block[:, :2] - torch.tensor([0.5, 99])).relu()
 
-    found = find_candidates(matrix, store, rows, activations, columns=2, size=5, anchors=3, generator=generator)
+    found = find_candidates(
+        matrix, store, rows, activations, columns=2, size=5, anchors=3, generator=generator, device=torch.device("cpu")
+    )
     values = activations(features[rows])[:, 0]
     strong = rows[values.argsort(descending=True)[:5]]
     cosines = normalize(features[rows], dim=1) @ normalize(features[strong[:3]], dim=1).sum(0)

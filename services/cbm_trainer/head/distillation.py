@@ -11,16 +11,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from mcbm.products import linear
 from mcbm.progress import Progress
 from mcbm.services.cbm_trainer.head.ncc import ncc
 from mcbm.services.cbm_trainer.head.path import ACTIVITY, Choice
 from mcbm.services.cbm_trainer.head.problem import Head
-from mcbm.softmax_regression import fit_softmax, gradient_of, logits_of
+from mcbm.softmax_regression import SoftmaxRegression
 
 _RIDGE = 3e-4
 _CANDIDATES = 160  # concepts per class, so that the curvature takes classes × 160² numbers
 _SWAP_ROUNDS, _SWAPS = 3, 3
 _TOLERANCE = 1e-3
+_AT_ONCE = 16_384  # images
+_GLANCE = 256  # validation images that show whether a head is still far over its target
 
 
 def distilled_heads(
@@ -31,13 +34,14 @@ def distilled_heads(
     targets: Sequence[float],
     *,
     tau: float,
+    max_iterations: int,
     progress: Progress,
 ) -> list[Choice]:
     """One head per target, at or just under that NCC on validation data.
 
     `scores` is (images, concepts), and `teacher` the black box's probabilities for them, (images, classes).
     """
-    surgeon = _Surgeon(scores, teacher, validation_scores, tau)
+    surgeon = _Surgeon(scores, teacher, validation_scores, tau, max_iterations)
     choices = {}
     for done, target in enumerate(sorted(targets, reverse=True)):
         progress.update(ACTIVITY, done, len(targets))
@@ -46,7 +50,7 @@ def distilled_heads(
                 surgeon.grow()
                 surgeon.prune_to(target)
         head = surgeon.finish(target)
-        right = (validation_scores @ head.weight.T + head.bias).argmax(1) == validation_labels
+        right = linear(validation_scores, head.weight, head.bias).argmax(1) == validation_labels
         choices[target] = Choice(target, head, surgeon.ncc(), int(right.sum()) / len(right))
     progress.update(ACTIVITY, len(targets), len(targets))
     return [choices[target] for target in targets]
@@ -55,13 +59,15 @@ def distilled_heads(
 class _Surgeon:
     """Each class has its own candidates, `columns` (classes, candidates + 1), of which the bias is the last."""
 
-    def __init__(self, scores: Tensor, teacher: Tensor, validation: Tensor, tau: float) -> None:
-        self.mean = scores.mean(0)
-        self.inputs, self.teacher, self.validation, self.tau = scores - self.mean, teacher, validation, tau
+    def __init__(self, scores: Tensor, teacher: Tensor, validation: Tensor, tau: float, max_iterations: int) -> None:
+        self.scores, self.mean, self.validation, self.tau = scores, scores.mean(0), validation, tau
         classes, concepts = teacher.shape[1], scores.shape[1]
-        self.fitted = fit_softmax(self.inputs, teacher, scores.new_zeros(classes, concepts + 1), _RIDGE, 60)
-        self.coefficients, self.iterations = self.fitted.coefficients, 60
-        strongest = (self.coefficients[:, :-1].abs() * self.inputs.std(0)).topk(min(_CANDIDATES, concepts)).indices
+        centred = (part - self.mean for part in scores.split(_AT_ONCE))
+        self.regression = SoftmaxRegression(zip(centred, teacher.split(_AT_ONCE), strict=True), classes)
+        self.coefficients = scores.new_zeros(classes, concepts + 1)
+        self.iterations, self.max_iterations = 0, max_iterations
+        self._fit(60)
+        strongest = (self.coefficients[:, :-1].abs() * scores.std(0)).topk(min(_CANDIDATES, concepts)).indices
         self.columns = pad(strongest, (0, 1), value=concepts)
         self.kept = torch.ones_like(self.columns, dtype=torch.bool)
         # A concept that often scores 0 adds less to NCC.
@@ -74,7 +80,7 @@ class _Surgeon:
     def prune_to(self, target: float) -> bool:
         """Returns whether anything had to go."""
         pruned = False
-        while (count := self.ncc()) > target:
+        while (count := self._ncc_near(target)) > target:
             self._remove(max(1, int(min(0.25, 0.8 * (1 - target / count)) * int(self.kept[:, :-1].sum()))))
             self._refit(8)
             pruned = True
@@ -91,23 +97,33 @@ class _Surgeon:
 
     def grow(self) -> None:
         """Give each class the few concepts that would lower the loss most."""
-        hessian = self._hessian()
-        slope = gradient_of(self.inputs, self.teacher, self.coefficients, _RIDGE)[1].gather(1, self.columns)
+        hessian, candidates = self._hessian(self.columns), self._mask(torch.ones_like(self.kept))
+        slope = self.regression.slope(self.coefficients, _RIDGE, candidates).gather(1, self.columns)
         for _ in range(_SWAPS):
-            reach = hessian @ self._inverse(hessian)
-            unexplained = hessian.diagonal(dim1=1, dim2=2) - (reach * hessian).sum(2)
-            gain = (slope - (reach @ slope[..., None])[..., 0]).square() / unexplained.clamp(min=_RIDGE) / self.cost
+            places = self._places()
+            across = hessian.take_along_dim(places[:, None], 2)  # every candidate against the kept weights
+            reach = across @ _inverse(across.take_along_dim(places[..., None], 1), self.kept.gather(1, places))
+            unexplained = hessian.diagonal(dim1=1, dim2=2) - (reach * across).sum(2)
+            explained = (reach @ slope.gather(1, places)[..., None])[..., 0]
+            gain = (slope - explained).square() / unexplained.clamp(min=_RIDGE) / self.cost
             self.kept.scatter_(1, gain.masked_fill(self.kept, -1).argmax(1, keepdim=True), True)
         self._refit(15)
 
+    def _ncc_near(self, target: float) -> float:
+        """Exact, unless a glance shows it to be so far over the target that the next step is the same."""
+        rough = ncc(self.validation[:_GLANCE], self.coefficients[:, :-1], self.tau)
+        return rough if rough > 2 * target or len(self.validation) <= _GLANCE else self.ncc()
+
     def _remove(self, count: int) -> None:
         """Zero the `count` weights that the loss misses least, and move the others to make up for each."""
-        inverse, values = self._inverse(self._hessian()), self.coefficients.gather(1, self.columns)
+        among = self._places()
+        columns, kept, cost = (part.gather(1, among) for part in (self.columns, self.kept, self.cost))
+        inverse, values = _inverse(self._hessian(columns), kept), self.coefficients.gather(1, columns)
         while count > 0:
-            loss = (values.square() / inverse.diagonal(dim1=1, dim2=2).clamp(min=1e-12) / self.cost)[:, :-1]
-            least, places = loss.masked_fill(~self.kept[:, :-1], torch.inf).min(1)
+            loss = (values.square() / inverse.diagonal(dim1=1, dim2=2).clamp(min=1e-12) / cost)[:, :-1]
+            least, places = loss.masked_fill(~kept[:, :-1], torch.inf).min(1)
             # The thinnest classes are spared for as long as possible: a class with no concept explains nothing.
-            sizes = self.kept[:, :-1].sum(1)
+            sizes = kept[:, :-1].sum(1)
             least = least.masked_fill(sizes < min(3, int(sizes.max())), torch.inf)
             classes = least.argsort()[: min(count, max(1, len(least) // 3), int(least.isfinite().sum()))]
             if not len(classes):
@@ -116,30 +132,46 @@ class _Surgeon:
             column = inverse[classes, :, places]
             scaled = column / inverse[classes, places, places][:, None].clamp(min=1e-12)
             values[classes] -= values[classes, places][:, None] * scaled
-            inverse[classes] -= column[:, :, None] * scaled[:, None]
-            self.kept[classes, places] = False
+            inverse.index_add_(0, classes, column[:, :, None] * scaled[:, None], alpha=-1)
+            kept[classes, places] = False
             count -= len(classes)
-        self.coefficients = self.coefficients.scatter(1, self.columns, values)
+        self.kept.scatter_(1, among, kept)
+        self.coefficients = self.coefficients.scatter(1, columns, values)
 
     def _refit(self, iterations: int) -> None:
-        free = torch.zeros_like(self.coefficients, dtype=torch.bool).scatter_(1, self.columns, self.kept)
-        self.fitted = fit_softmax(self.inputs, self.teacher, self.coefficients * free, _RIDGE, iterations, free)
+        self._fit(iterations, self._mask(self.kept))
+
+    def _fit(self, iterations: int, free: Tensor | None = None) -> None:
+        iterations = min(iterations, self.max_iterations)
+        self.fitted = self.regression.fit(self.coefficients, _RIDGE, iterations, free)
         self.coefficients, self.iterations = self.fitted.coefficients, self.iterations + iterations
 
-    def _hessian(self) -> Tensor:
-        """Each class's own block, (classes, candidates + 1, candidates + 1), from the images that bear on it most."""
-        probabilities = logits_of(self.inputs, self.coefficients).softmax(1)
-        images, classes = probabilities.shape
-        curvature, rows = (probabilities * (1 - probabilities)).T.topk(min(images, max(512, 6 * images // classes)))
+    def _mask(self, chosen: Tensor) -> Tensor:
+        """From a choice among the candidates to one among all coefficients."""
+        return torch.zeros_like(self.coefficients, dtype=torch.bool).scatter_(1, self.columns, chosen)
+
+    def _places(self) -> Tensor:
+        """(classes, the most that any keeps): each class's kept candidates, the bias last, after others as padding."""
+        return self.kept.byte().argsort(dim=1, stable=True)[:, -int(self.kept.sum(1).max()) :]
+
+    def _hessian(self, columns: Tensor) -> Tensor:
+        """Each class's own block for its `columns`, which end with the bias, from the images that bear on it most."""
+        probabilities = self.regression.probabilities(self.coefficients)
+        classes, images = probabilities.shape
+        variances = probabilities.addcmul_(probabilities, probabilities, value=-1)
+        curvature, rows = variances.topk(min(images, max(512, 6 * images // classes)), sorted=False)
         blocks = []
-        for some, columns, weights in zip(rows.split(32), self.columns.split(32), curvature.split(32), strict=True):
-            design = pad(self.inputs[some[:, :, None], columns[:, None, :-1]], (0, 1), value=1.0)
+        for some, own, weights in zip(
+            rows.split(32), columns[:, None, :-1].split(32), curvature.split(32), strict=True
+        ):
+            design = pad(self.scores[some[:, :, None], own] - self.mean[own], (0, 1), value=1.0)
             design *= (weights.clamp(min=1e-12) / images).sqrt()[:, :, None]
             blocks.append(design.mT @ design)
-        return torch.cat(blocks) + _RIDGE * torch.eye(self.columns.shape[1], device=rows.device)
+        return torch.cat(blocks) + _RIDGE * torch.eye(columns.shape[1], device=rows.device)
 
-    def _inverse(self, hessian: Tensor) -> Tensor:
-        """Of the part that belongs to the kept weights; 0 elsewhere."""
-        both = self.kept[:, :, None] & self.kept[:, None, :]
-        factor = torch.linalg.cholesky((hessian * both + torch.diag_embed(~self.kept)).double())
-        return torch.cholesky_inverse(factor).to(hessian) * both
+
+def _inverse(hessian: Tensor, kept: Tensor) -> Tensor:
+    """Of the part of each class's block that belongs to the kept weights; 0 elsewhere."""
+    both = kept[:, :, None] & kept[:, None, :]
+    factor = torch.linalg.cholesky((hessian * both + torch.diag_embed(~kept)).double())
+    return (torch.cholesky_inverse(factor).to(hessian) * both).contiguous()

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from mcbm.errors import InputError
+from mcbm.products import linear
 from mcbm.progress import Progress, Silent
-from mcbm.services.cbm_trainer.head.elastic_net import minimise
+from mcbm.services.cbm_trainer.head.elastic_net import MAX_ITERATIONS, minimise
 from mcbm.services.cbm_trainer.head.inputs import as_labels, as_scores
 from mcbm.services.cbm_trainer.head.ncc import ncc
 from mcbm.services.cbm_trainer.head.problem import Head, Problem
@@ -51,6 +52,7 @@ def heads_at(
     tau: float = 0.95,
     sample_weight: Tensor | None = None,
     solve: Solver | None = None,
+    max_iterations: int = MAX_ITERATIONS,
     progress: Progress | None = None,
 ) -> list[Choice]:
     """One head per target, in the order given, from scores (images, concepts) and labels (images,).
@@ -65,7 +67,9 @@ def heads_at(
     held_out = as_scores(validation_scores, "validation_scores", problem.concepts).to(problem.scores)
     truth = as_labels(validation_labels, len(held_out), problem.classes, "validation_labels").to(problem.labels)
     top = max(1.001 * problem.largest_lam(alpha), 1e-12)
-    path = _Path(solve or partial(minimise, problem, alpha=alpha), held_out, truth, tau, top)
+    path = _Path(
+        solve or partial(minimise, problem, alpha=alpha, max_iterations=max_iterations), held_out, truth, tau, top
+    )
     del problem  # frees the normalised scores, unless the default solver holds them
 
     choices = {}
@@ -114,7 +118,7 @@ class _Path:
         nearest = min(self.points, key=lambda point: abs(math.log(point.lam / lam)), default=None)
         head = self.solve(lam, nearest.head if nearest else None)
         right = sum(
-            int(((scores @ head.weight.T + head.bias).argmax(1) == labels).sum())
+            int((linear(scores, head.weight, head.bias).argmax(1) == labels).sum())
             for scores, labels in zip(self.scores.split(4096), self.labels.split(4096), strict=True)
         )
         self.points.append(_Point(lam, head, ncc(self.scores, head.weight, self.tau), right / len(self.labels)))

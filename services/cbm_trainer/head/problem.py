@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mcbm.errors import InputError
+from mcbm.products import linear
 from mcbm.services.cbm_trainer.head.inputs import Array, as_finite, as_labels, as_penalty, as_scores, as_shares
+from mcbm.support import as_design, chunk_images
 
-CPU_CHUNK_ELEMENTS = 2**18  # stays in cache
-GPU_CHUNK_ELEMENTS = 2**26
 KEPT_BYTES = 2**30  # chunks beyond this are normalised again on every pass
 HELD = 1e30  # the L1 factor of a weight held at zero: finite, so that its product with 0 is 0
 
@@ -76,8 +76,7 @@ class Problem:
         spread, self.mean = torch.std_mean(self.scores, dim=0)
         self.scale = spread.where(spread > 1e-12, 1.0)
 
-        budget = CPU_CHUNK_ELEMENTS if self.scores.is_cpu else GPU_CHUNK_ELEMENTS
-        self._rows = max(256, budget // max(self.classes, self.concepts) // 64 * 64)
+        self._rows = chunk_images(self.scores, self.classes)
         kept_rows = KEPT_BYTES // ((self.concepts + 1) * self.scores.element_size())
         self._kept = [self._chunk(first) for first in range(0, min(images, kept_rows), self._rows)]
 
@@ -87,8 +86,8 @@ class Problem:
 
     def _chunk(self, first: int) -> Chunk:
         rows = slice(first, first + self._rows)
-        design = pad(((self.scores[rows] - self.mean) / self.scale).T, (0, 0, 0, 1), value=1.0)
-        return Chunk(design.contiguous(), self.labels[None, rows], self.shares[None, rows])
+        design = as_design((self.scores[rows] - self.mean) / self.scale)
+        return Chunk(design, self.labels[None, rows], self.shares[None, rows])
 
     def penalty(self, lam: float, alpha: float, factors: Array | None = None) -> Penalty:
         """The elastic net, with optional `factors` (classes, concepts) on its L1 term. The bias is free."""
@@ -107,7 +106,7 @@ class Problem:
         sums = self.scores.new_zeros(self.classes, self.concepts + 1)
         for design, labels, shares in self.chunks():
             members = shares.new_zeros(self.classes, shares.shape[1]).scatter_(0, labels, shares)
-            sums.addmm_(members, design.T)
+            sums += linear(members, design)
         gradient = self.prior[:, None] * sums.sum(0) - sums
         return float((gradient[:, :-1] * self.scale).abs().max()) / max(alpha, 1e-3)
 

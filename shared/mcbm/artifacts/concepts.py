@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.products import linear
 from mcbm.store import Artifact, Ref
 
 
@@ -30,9 +31,9 @@ class Dictionary(Artifact):
     peak: Tensor  # (units,) the 95th percentile of each unit's positive training activations
     health: SaeHealth
 
-    def activations(self, features: Tensor, units: Tensor) -> Tensor:
-        """(images, width) to (images, len(units)), with each unit scaled so that its peak is 1."""
-        return torch.addmm(self.encoder_bias[units], features, self.encoder[units].T).relu_() / self.peak[units]
+    def activations(self, features: Tensor, units: Tensor | slice = slice(None)) -> Tensor:
+        """(images, width) to (images, units), with each unit scaled so that its peak is 1."""
+        return linear(features, self.encoder[units], self.encoder_bias[units]).relu_().div_(self.peak[units])
 
 
 class Concept(BaseModel, frozen=True):
@@ -61,4 +62,5 @@ def concept_activations(features: Tensor, dictionary: Dictionary, concepts: list
     units = torch.tensor([unit for concept in concepts for unit in concept.units], dtype=torch.long)
     owners = torch.tensor([index for index, concept in enumerate(concepts) for _ in concept.units], dtype=torch.long)
     values = dictionary.activations(features, units)
-    return values.new_zeros(len(features), len(concepts)).scatter_reduce_(1, owners.expand_as(values), values, "amax")
+    index = owners.to(values.device).expand_as(values)
+    return values.new_zeros(len(features), len(concepts)).scatter_reduce_(1, index, values, "amax")

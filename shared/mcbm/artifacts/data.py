@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
 from mcbm.backbone.spec import BackboneSpec
+from mcbm.products import linear
 from mcbm.splits import SPLITS, Split
 from mcbm.store import Artifact, Ref
 
@@ -41,6 +42,8 @@ class Extracted(Artifact):
 class Features(Artifact):
     """Every image's features and class, and the black box's head."""
 
+    kept = True
+
     classes: list[str]
     photos: pa.Table  # digest, name
     skipped: dict[str, str]  # name: reason, for files whose damage only showed in decoding
@@ -55,9 +58,10 @@ class Features(Artifact):
     head_weight: Tensor  # (classes, width)
     head_bias: Tensor  # (classes,)
 
-    def rows(self, split: Split) -> Tensor:
-        return (self.splits == SPLITS.index(split)).nonzero()[:, 0]
+    def rows(self, split: Split, most: int | None = None) -> Tensor:
+        """Rows are ordered by their images' hashes, so the first `most` are a fair sample that lies in few shards."""
+        return (self.splits == SPLITS.index(split)).nonzero()[:most, 0]
 
     def black_box_logits(self, features: Tensor) -> Tensor:
         """(images, width) to (images, classes)."""
-        return features @ self.head_weight.to(features).T + self.head_bias.to(features)
+        return linear(features, self.head_weight.to(features), self.head_bias.to(features))

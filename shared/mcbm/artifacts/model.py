@@ -2,12 +2,12 @@
 
 from typing import Any, Literal
 
-import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
 from mcbm.artifacts.familiarity import Familiarity
 from mcbm.backbone.spec import BackboneSpec
+from mcbm.products import linear
 from mcbm.settings import Precision
 from mcbm.store import Artifact, Ref
 
@@ -23,12 +23,12 @@ class ScoreMap(Artifact):
 
     def logits(self, features: Tensor) -> Tensor:
         """(images, width) to (images, concepts), in the features' type."""
-        return torch.addmm(self.bias.to(features), features, self.weight.to(features).T)
+        return linear(features, self.weight.to(features), self.bias.to(features))
 
     def scores(self, logits: Tensor) -> Tensor:
         """(images, concepts): what the head multiplies by its weights."""
-        normalised = (logits - self.mean.to(logits)) / self.std.to(logits)
-        return normalised if self.floor is None else (normalised - self.floor).relu_()
+        normalised = (logits - self.mean.to(logits)).div_(self.std.to(logits))
+        return normalised if self.floor is None else normalised.sub_(self.floor).relu_()
 
 
 class Evidence(BaseModel, frozen=True):

@@ -12,12 +12,15 @@ from pydantic import Field
 from torch import Tensor
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
+from mcbm.products import linear
 from mcbm.store import Artifact
 
 # All in the model's logits.
 _CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
 _REACH = 5.0  # how far under the image's best phrase a winner may be
 _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the family
+
+_AT_ONCE = 2**18  # pairs of an image and a phrase
 
 
 class Judgement(NamedTuple):
@@ -44,7 +47,11 @@ class Phrasebook(Artifact):
 
     def judge(self, images: Tensor) -> Judgement:
         """`images` is their embeddings, (images, regions, width)."""
-        logits = torch.cat([(part @ self.embeddings.T).logsumexp(1) for part in images.split(256)])
+        parts = images.split(max(64, _AT_ONCE // len(self.texts)))
+        return Judgement(*map(torch.cat, zip(*map(self._judge, parts), strict=True)))
+
+    def _judge(self, images: Tensor) -> Judgement:
+        logits = linear(images, self.embeddings).logsumexp(1)
         if self.domain_sizes:
             logits[:, : sum(self.domain_sizes)] += self._domain_odds(images[:, 0])
         best = logits.amax(1, keepdim=True)
@@ -59,7 +66,7 @@ class Phrasebook(Artifact):
         """The log probability that an image is of a phrase's domain, so that apples have no "green packaging"."""
         cues = self.embeddings[sum(self.domain_sizes) :][: sum(self.cue_sizes)]
         fits = torch.stack([part.amax(1) for part in (images @ cues.T).split(self.cue_sizes, dim=1)], dim=1)
-        return fits.log_softmax(1).repeat_interleave(torch.tensor(self.domain_sizes), dim=1)
+        return fits.log_softmax(1).repeat_interleave(torch.tensor(self.domain_sizes, device=fits.device), dim=1)
 
     def _over_family(self, values: Tensor, reduction: str) -> Tensor:
         index = self.families.expand_as(values)

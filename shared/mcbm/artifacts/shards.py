@@ -12,6 +12,7 @@ from torch import Tensor
 from mcbm.store import Artifact, Ref, Store
 
 _SHARD = 256  # images, at most on average
+_BLOCK_IMAGES, _BLOCK_VALUES = 2048, 2**22  # a block ends once it has either
 
 
 class Matrix(Artifact):
@@ -32,9 +33,16 @@ class ShardedMatrix(Artifact):
     sizes: list[int]
 
     def blocks(self, store: Store, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Visit `rows` a shard at a time. Yields positions in `rows`, (n,), and their values, (n, width)."""
+        """Visit `rows` a few shards at a time. Yields positions in `rows`, (n,), and their values, (n, width)."""
+        waiting, images, left = [], 0, len(rows)
         for shard, positions, offsets in _locate(self.sizes, rows):
-            yield positions, store.load(self.shards[shard]).values[offsets].float()
+            values = store.load(self.shards[shard]).values.index_select(0, offsets)
+            waiting.append((positions, values))
+            images, left = images + len(values), left - len(values)
+            if images >= min(_BLOCK_IMAGES, _BLOCK_VALUES // values[0].numel()) or not left:
+                positions, values = map(torch.cat, zip(*waiting, strict=True))
+                yield positions, values.float()
+                waiting, images = [], 0
 
     def take(self, store: Store, rows: Tensor) -> Tensor:
         """(len(rows), width), in the order of `rows`."""

@@ -12,7 +12,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 def distil(scores, logits, targets):
     held_out = scores[:500], logits[:500].argmax(1)
-    return distilled_heads(scores[500:], logits[500:].softmax(1), *held_out, targets, tau=0.95, progress=Silent())
+    return distilled_heads(
+        scores[500:], logits[500:].softmax(1), *held_out, targets, tau=0.95, max_iterations=100, progress=Silent()
+    )
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,0 +1,17 @@
+"""The large float32 matrix products, on the fastest kernel that the device has."""
+
+import platform
+
+import torch
+from torch import Tensor
+
+_ONEDNN = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+_WORTH_IT = 2**22  # multiplications; oneDNN first compiles a kernel for each shape
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T + bias`. MKL, which torch uses on x86, runs at half oneDNN's speed on AMD processors."""
+    if _ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32 and inputs.numel() * len(weight) >= _WORTH_IT:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return product
+    return torch.nn.functional.linear(inputs, weight, bias)
