@@ -12,6 +12,9 @@ _WORTH_IT = 2**22  # multiplications; oneDNN first compiles a kernel for each sh
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`inputs @ weight.T + bias`. MKL, which torch uses on x86, runs at half oneDNN's speed on AMD processors."""
     if _ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32 and inputs.numel() * len(weight) >= _WORTH_IT:
+        # With gaps between a weight's rows, oneDNN takes a reference kernel that is hundreds of times slower.
+        weight = weight if weight.T.is_contiguous() else weight.contiguous()
+        bias = None if bias is None else bias.contiguous()
         product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
         return product
     return torch.nn.functional.linear(inputs, weight, bias)
