@@ -31,6 +31,8 @@ class Backbone:
     def __init__(self, spec: BackboneSpec, blob: bytes, device: torch.device | str, precision: Precision) -> None:
         precision = "float32" if spec.needs_float32 else precision
         self.spec, self.device, self.precision = spec, torch.device(device), precision
+        if self.device.type == "cuda" and precision == "float32":
+            torch.backends.cudnn.allow_tf32 = False  # It keeps 10 bits, and some heads need all 23. Process-wide.
         self._graph = Graph.from_bytes(blob)
         with torch.inference_mode():
             self._plan = Plan(self._graph, spec.preprocess.size, self.device, DTYPES[precision])
