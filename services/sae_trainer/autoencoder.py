@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from mcbm.products import linear
+
 _BLOCK = 1024  # images whose activations are held densely at once
 
 
@@ -62,7 +64,7 @@ class Sae(NamedTuple):
             parts = []
             for start in range(0, len(features), _BLOCK):
                 centred = (features[start : start + _BLOCK] - self.decoder_bias).to(dtype)
-                part = positive(torch.addmm(bias, centred, encoder.T))
+                part = positive(linear(centred, encoder, bias))
                 parts.append(part._replace(images=part.images + start))
             return Firings(*map(torch.cat, zip(*parts, strict=True)))
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mcbm.products import linear
 from mcbm.services.sae_trainer.autoencoder import Sae, boundaries, positive
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
@@ -27,9 +28,7 @@ class Gradients:
         """For (images, width) features. Returns how many images each unit fired on, (units,)."""
         sae = self._sae
         centred = features - sae.decoder_bias
-        inputs = torch.addmm(
-            sae.encoder_bias.to(self._dtype), centred.to(self._dtype), self._encoder.copy_(sae.encoder).T
-        )
+        inputs = linear(centred.to(self._dtype), self._encoder.copy_(sae.encoder), sae.encoder_bias.to(self._dtype))
         error, fired = (self._sparse if sparse else self._dense)(centred, inputs, penalty / 2)
         error_sum = error.sum(0, dtype=torch.float32)
         torch.addmv(error_sum, sae.encoder.T, self.of.encoder_bias, alpha=-1, out=self.of.decoder_bias)

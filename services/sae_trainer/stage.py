@@ -18,7 +18,6 @@ from mcbm.services.sae_trainer.training import Trained, train_sae
 from mcbm.settings import SaeSettings
 from mcbm.tasks import TrainSae
 
-# Rows are in the order of their images' hashes, so the first ones are a fair sample, and lie in few shards.
 _SAMPLE = 8192  # images that set the scale, and that pruning is judged on
 _CENSUS = 32_768  # images on which all but the rarest units are counted
 _BUFFER = 32_768  # images shuffled together
@@ -27,7 +26,7 @@ _BUFFER = 32_768  # images shuffled together
 def learn(task: TrainSae, features: Features, context: Context) -> Trained:
     """The autoencoder before pruning."""
     settings, rows = task.settings, features.rows("train")
-    sample = features.matrix.take(context.store, rows[:_SAMPLE]).to(context.device)
+    sample = features.matrix.take(context.store, features.rows("train", _SAMPLE)).to(context.device)
     if not sample.std(0).any():
         raise InputError("The model gives the same features for every image. Check its weights and feature_layer.")
     # More units than this would each be active on too few images to be named.
@@ -99,7 +98,7 @@ def _batches(
 
 
 def _validation(features: Features, context: Context) -> Validation:
-    rows = features.rows("validation")[:_SAMPLE]
+    rows = features.rows("validation", _SAMPLE)
     values = features.matrix.take(context.store, rows)
     return Validation(values.to(context.device), features.labels[rows].to(context.device), features.black_box_logits)
 

@@ -62,8 +62,3 @@ def find_candidates(
 
 def without(rows: Tensor, taken: Tensor) -> Tensor:
     return rows[~torch.isin(rows, taken)]
-
-
-def spread(count: int, most: int) -> Tensor:
-    """Up to `most` evenly spaced positions below `count`. Rows are ordered by hash, so these are a fair sample."""
-    return torch.arange(min(count, most)) * count // min(count, most)

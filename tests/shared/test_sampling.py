@@ -1,10 +1,8 @@
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
 from mcbm.artifacts.shards import Matrix, ShardedMatrix
-from mcbm.sampling import find_candidates, spread
+from mcbm.sampling import find_candidates
 from mcbm.store import FolderBlobs, Store
 
 
@@ -32,11 +30,3 @@ def test_one_pass_over_shards_finds_what_sorting_everything_does(tmp_path):
     assert set(found.random.of(0).tolist()) <= set(rows[values == 0].tolist())
     assert found.active.tolist() == [int((values > 0).sum()), 0]
     assert len(found.strong.of(1)) == 0
-
-
-@given(st.integers(1, 10**6), st.integers(1, 500))
-def test_a_spread_is_distinct_and_inside(count, most):
-    positions = spread(count, most)
-
-    assert len(positions.unique()) == min(count, most)
-    assert 0 <= positions.min() <= positions.max() < count
