@@ -18,6 +18,7 @@ from mcbm.siglip import region_windows
 from mcbm.store import Store
 
 _GRID = 16
+_BATCH = 16
 _DIMMED = 0.25  # how much light is left where the saliency is 0
 
 
@@ -67,14 +68,21 @@ def salient_regions(
 ) -> Tensor:
     """For each of `rows` and its one of `units`, the embedded region of that image with the most saliency."""
     images, counts = rows.unique(return_counts=True)
-    thumbnails = (image for some in images.split(1024) for image in features.thumbnails.take(context.store, some))
     regions, windows = torch.empty_like(rows), region_windows(_GRID)[1:].float()
-    for done, (image, mine) in enumerate(zip(thumbnails, rows.argsort().split(counts.tolist()), strict=True)):
-        maps = _maps([image], backbone)
+    each = _each_map(images, features, backbone, context.store)
+    for done, (maps, mine) in enumerate(zip(each, rows.argsort().split(counts.tolist()), strict=True)):
         heat = torch.stack([saliency(maps, direction) for direction in directions[units[mine]]])
         regions[mine] = 1 + (interpolate(heat, size=_GRID, mode="bilinear").flatten(1) @ windows.T).argmax(1)
         context.progress.update("Finding where units look", done + 1, len(images))
     return regions
+
+
+def _each_map(rows: Tensor, features: Features, backbone: Backbone, store: Store) -> Iterator[Tensor]:
+    """(1, width, h, w) for each of `rows`, computed in batches so that a GPU is kept busy."""
+    for some in rows.split(1024):
+        thumbnails = features.thumbnails.take(store, some)
+        for start in range(0, len(thumbnails), _BATCH):
+            yield from _maps(thumbnails[start : start + _BATCH], backbone).split(1)
 
 
 def _maps(images: Sequence[Image.Image], backbone: Backbone) -> Tensor:

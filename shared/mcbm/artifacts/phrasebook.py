@@ -20,7 +20,7 @@ _CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
 _REACH = 5.0  # how far under the image's best phrase a winner may be
 _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the family
 
-_AT_ONCE = 2**18  # pairs of an image and a phrase
+_AT_ONCE, _AT_ONCE_ON_GPU = 2**18, 2**23  # pairs of an image and a phrase; each part makes the host wait for a GPU
 
 
 class Judgement(NamedTuple):
@@ -47,7 +47,7 @@ class Phrasebook(Artifact):
 
     def judge(self, images: Tensor) -> Judgement:
         """`images` is their embeddings, (images, regions, width)."""
-        parts = images.split(max(64, _AT_ONCE // len(self.texts)))
+        parts = images.split(max(64, (_AT_ONCE if images.is_cpu else _AT_ONCE_ON_GPU) // len(self.texts)))
         return Judgement(*map(torch.cat, zip(*map(self._judge, parts), strict=True)))
 
     def _judge(self, images: Tensor) -> Judgement:
