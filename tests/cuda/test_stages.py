@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 import torch
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from benchmarks.scale_data import Width, generate
@@ -205,7 +206,9 @@ def test_reviving_dead_units(gpu):
     with gpu() as device:
         found = directions(sample.to(device))
 
-    assert torch.cosine_similarity(found, directions(sample)).median() > 0.95
+    # One unit more or less among the dead changes every later draw, so only the aim at some image is comparable.
+    ours, theirs = ((units @ normalize(sample).T).amax(1).mean() for units in (found, directions(sample)))
+    assert_close(ours, theirs, atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize(
