@@ -23,7 +23,7 @@ from mcbm.settings import HeadSettings
 from mcbm.splits import SPLITS
 from mcbm.tasks import MeasureBaseline, TrainHead
 
-_BLENDS_PER_CLASS, _FEWEST_BLENDS, _MOST_BLENDS = 160, 6000, 60_000
+_BLENDS_PER_CLASS, _FEWEST_BLENDS, _MOST_BLENDS = 480, 6000, 60_000
 _VALIDATION = 10_000  # images that pick and calibrate the heads
 
 

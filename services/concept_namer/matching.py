@@ -49,7 +49,7 @@ class Tally:
 
         Of two phrases that separate equally well, the one that describes the strong examples better wins.
         """
-        inactive, strong = self._counts.clamp(min=1)[:, :, None]
+        inactive, strong = self._counts.clamp(min=1)[:, :, None].unbind()
         gap = self._probabilities[1] / strong - self._probabilities[0] / inactive
         return gap.mul_(self._present / strong >= _LEAST_SUPPORT).mul_((-_LAG_COST * self._lag / strong).exp_())
 

@@ -21,6 +21,7 @@ from mcbm.softmax_regression import SoftmaxRegression
 _RIDGE = 3e-4
 _CANDIDATES = 160  # concepts per class, so that the curvature takes classes × 160² numbers
 _SWAP_ROUNDS, _SWAPS = 3, 3
+_OVERSHOOT = 0.003  # of the weights; without it, a large head creeps up to its target in ever smaller steps
 _TOLERANCE = 1e-3
 _AT_ONCE = 16_384  # images
 _GLANCE = 256  # validation images that show whether a head is still far over its target
@@ -81,7 +82,8 @@ class _Surgeon:
         """Returns whether anything had to go."""
         pruned = False
         while (count := self._ncc_near(target)) > target:
-            self._remove(max(1, int(min(0.25, 0.8 * (1 - target / count)) * int(self.kept[:, :-1].sum()))))
+            share = min(0.25, 0.8 * (1 - target / count) + _OVERSHOOT)
+            self._remove(max(1, int(share * int(self.kept[:, :-1].sum()))))
             self._refit(8)
             pruned = True
         return pruned
