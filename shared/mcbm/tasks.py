@@ -136,7 +136,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 4
+    version = 5
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float
@@ -147,7 +147,7 @@ class TrainHead(Task[Outcome]):
 
 class MeasureBaseline(Task[Figures]):
     service, activity = "cbm_trainer", "Fitting the baselines"
-    version = 3
+    version = 4
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     randomise: bool  # put random directions in place of the layer's own
