@@ -1,8 +1,9 @@
 """The time that the autoencoder takes to recover as much of the black box's loss as a peer, at no higher L0.
 
-Every contender learns from the training images, with at most one unit per feature, and is judged on the validation
-and test images together. A time is that of one whole run from scratch; the runs that find its length are not counted.
-`overcomplete` stops once it matches the authors' autoencoder, or else gives its best, and ours has to match that.
+Every contender learns from the training images, with at most one unit per feature. Each gets the shortest run that
+will do on validation images, and the runs that find that length are not counted: the authors' settings are timed up to
+their best epoch, and `overcomplete` until it matches them or gains no more. Ours has to match each peer. Test images
+decide nothing, and show whether the match holds.
 """
 
 import time
@@ -22,9 +23,11 @@ from mcbm.run_folder import RunFolder
 from mcbm.services.sae_trainer.pruning import Validation
 from mcbm.services.sae_trainer.stage import learn
 from mcbm.settings import SaeSettings
+from mcbm.splits import SPLITS, Split
 from mcbm.tasks import TrainSae
 
 _LENGTHS = [round(25 * 2 ** (rung / 2)) for rung in range(13)]  # steps of 256 images, from 25 to 1,600
+_NO_GAIN = 0.002  # of recovered loss
 _RELU_RATE, _TOP_K_RATES = 2e-2, (2e-3, 6e-3)  # for `overcomplete`; its README's 5e-4 is several times slower
 
 Model = Callable[[Tensor], tuple[Tensor, Tensor]]  # features to their activations and their reconstruction
@@ -34,11 +37,12 @@ class Result(NamedTuple):
     seconds: float
     recovered: float
     active: float
-    explained: float  # share of the variance
+    on_test: tuple[float, float]  # the same two
     settings: str
 
     def __str__(self) -> str:
-        return f"{self.recovered:.3f} at L0 {self.active:.1f} ({self.explained:.0%} of variance; {self.settings})"
+        figures = "{:.3f} at L0 {:.1f}".format
+        return f"{figures(self.recovered, self.active)} (test: {figures(*self.on_test)}; {self.settings})"
 
     def matches(self, other: "Result") -> bool:
         return self.recovered >= other.recovered and self.active <= other.active
@@ -53,39 +57,37 @@ class Race:
         store, stored = folder.open_run()
         self._source, self._features = stored.features, store.load(stored.features)
         self._context = Context(store)
-        self._train, self._validation = (self._take(self._features.rows(split)) for split in ("train", "validation"))
-        rows = torch.cat([self._features.rows("validation"), self._features.rows("test")])
-        labels = self._features.labels[rows].to(self._context.device)
-        self._judge = Validation(self._take(rows), labels, self._features.black_box_logits)
+        self._train, self._validation, self._test = map(self._split, SPLITS)
 
     def rows(self) -> list[Row]:
         self._ours(5, 14)  # a first run pays for imports
-        authors = self._measure(lambda: _authors(self._train, self._validation), "early stopping")
+        model, seconds = _authors(self._train.features, self._validation.features)
+        authors = self._measure(lambda: model, "up to its best epoch")._replace(seconds=seconds)
         first = self._row("the authors' CUB settings in plain PyTorch", authors)
+        usual = self._ours(SaeSettings().min_steps, SaeSettings().active_units)
+        default = Row("Autoencoder, default settings", usual.seconds, note=f"recovered loss {usual}")
         if not find_spec("overcomplete"):
-            return [first, Row(first.work, first.ours, note="`overcomplete` is not installed; it needs Python < 3.13")]
+            return [first, default, Row(first.work, first.ours, note="`overcomplete` needs Python < 3.13")]
         self._relu(5, 14)
         top_k = _chase(lambda steps, _: self._top_k(steps, max(1, int(authors.active))), authors, tries=1)
         return [
             first,
+            default,
             self._row("`overcomplete`, the same ReLU + L1 architecture", _chase(self._relu, authors)),
             self._row("`overcomplete`, its TopK architecture", top_k),
         ]
 
-    def _take(self, rows: Tensor) -> Tensor:
-        return self._features.matrix.take(self._context.store, rows).to(self._context.device)
+    def _split(self, split: Split) -> Validation:
+        features, rows, device = self._features, self._features.rows(split), self._context.device
+        values = features.matrix.take(self._context.store, rows)
+        return Validation(values.to(device), features.labels[rows].to(device), features.black_box_logits)
 
     def _measure(self, train: Callable[[], Model], settings: str) -> Result:
         start = time.perf_counter()
         model = train()
-        float(model(self._train[:1])[1].detach().sum())  # waits for a GPU
+        float(model(self._train.features[:1])[1].detach().sum())  # waits for a GPU
         seconds = time.perf_counter() - start
-        with torch.no_grad():
-            activations, rebuilt = model(self._judge.features)
-        recovered = self._judge.recovered_loss(self._judge.losses(self._judge.black_box(rebuilt)))
-        real = self._judge.features
-        explained = float(1 - (rebuilt - real).square().sum() / (real - self._train.mean(0)).square().sum())
-        return Result(seconds, recovered, int(activations.count_nonzero()) / len(real), explained, settings)
+        return Result(seconds, *_quality(model, self._validation), _quality(model, self._test), settings)
 
     def _row(self, name: str, peer: Result) -> Row:
         ours = _chase(self._ours, peer)
@@ -109,18 +111,25 @@ class Race:
     def _relu(self, steps: int, active_units: float) -> Result:
         penalty = 0.3 / active_units  # only where the search starts
         settings = f"{steps} steps, λ {penalty:.2g}"
-        return self._measure(lambda: _overcomplete(self._train, steps, _RELU_RATE, penalty=penalty), settings)
+        return self._measure(lambda: _overcomplete(self._train.features, steps, _RELU_RATE, penalty=penalty), settings)
 
     def _top_k(self, steps: int, active_units: int) -> Result:
         def attempt(rate: float) -> Result:
             settings = f"{steps} steps at a rate of {rate:g}"
-            return self._measure(lambda: _overcomplete(self._train, steps, rate, top_k=active_units), settings)
+            return self._measure(lambda: _overcomplete(self._train.features, steps, rate, top_k=active_units), settings)
 
         return max(map(attempt, _TOP_K_RATES), key=lambda result: result.recovered)
 
 
+@torch.no_grad()
+def _quality(model: Model, images: Validation) -> tuple[float, float]:
+    activations, rebuilt = model(images.features)
+    recovered = images.recovered_loss(images.losses(images.black_box(rebuilt)))
+    return recovered, int(activations.count_nonzero()) / len(rebuilt)
+
+
 def _chase(attempt: Callable[[int, float], Result], goal: Result, *, tries: int = 3) -> Result:
-    """The shortest run that matches `goal`, or else the best.
+    """The shortest run that matches `goal`, or else the shortest that is as good as any.
 
     `attempt` takes a number of steps and a knob that held-out L0 grows with, which is set in `tries` runs a length.
     """
@@ -133,10 +142,11 @@ def _chase(attempt: Callable[[int, float], Result], goal: Result, *, tries: int 
             if 0.96 * goal.active <= result.active <= goal.active:
                 break
             knob *= min(2, max(0.5, 0.98 * goal.active / max(result.active, 1)))
-    return max(results, key=lambda result: (result.active <= goal.active, result.recovered))
+    results = [result for result in results if result.active <= goal.active] or results
+    return next(result for result in results if result.recovered >= max(r.recovered for r in results) - _NO_GAIN)
 
 
-def _authors(train: Tensor, validation: Tensor) -> Model:
+def _authors(train: Tensor, validation: Tensor) -> tuple[Model, float]:
     """One unit per feature, λ 0.002 on the mean squared error, Adam at 0.0001, batches of 32, a patience of 50."""
     torch.manual_seed(0)
     width = train.shape[1]
@@ -151,7 +161,7 @@ def _authors(train: Tensor, validation: Tensor) -> Model:
         activations, rebuilt = model(batch)
         return (rebuilt - batch).square().mean() + 2e-3 * activations.sum(1).mean()
 
-    least, waited = torch.inf, 0
+    least, waited, start, seconds = torch.inf, 0, time.perf_counter(), 0.0
     for _ in range(1000):
         for batch in train[torch.randperm(len(train))].split(32):
             optimiser.zero_grad()
@@ -160,9 +170,10 @@ def _authors(train: Tensor, validation: Tensor) -> Model:
             decoder.weight.data /= decoder.weight.data.norm(dim=0)
         value = loss(validation).item()
         least, waited = (value, 0) if value < least else (least, waited + 1)
+        seconds = seconds if waited else time.perf_counter() - start
         if waited == 50:
             break
-    return model
+    return model, seconds
 
 
 def _overcomplete(train: Tensor, steps: int, rate: float, *, penalty: float = 0, top_k: int = 0) -> Model:

@@ -217,7 +217,8 @@ def _once(work: Work) -> float:
 
 
 def _typical(work: Work) -> float:
-    """The median of as many calls as fit into half a second."""
+    """The median of as many calls as fit into half a second, after one that is not timed."""
+    work()
     seconds: list[float] = []
     while sum(seconds) < _ENOUGH_SECONDS and len(seconds) < _MOST_CALLS:
         seconds.append(_once(work))

@@ -1,6 +1,6 @@
 """Every stage after extraction at ImageNet's width, on two numbers of images. Each runs alone in a new process."""
 
-import resource
+import re
 import shutil
 import sys
 import time
@@ -143,7 +143,7 @@ def measure(folder: Path, images: int, width: Width) -> list[tuple[float, int, s
     """Seconds, peak bytes and a note for each stage. `folder` is emptied before and after."""
     shutil.rmtree(folder, ignore_errors=True)
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        world = pool.submit(generate, images, width, Store(FolderBlobs(folder / "store"))).result()
+        world = pool.submit(_generate, folder, images, width).result()
         results, made = [], {}
         for name in NAMES:
             result, made = pool.submit(_timed, name, folder, world, made).result()
@@ -153,8 +153,13 @@ def measure(folder: Path, images: int, width: Width) -> list[tuple[float, int, s
     return results
 
 
+def _generate(folder: Path, images: int, width: Width) -> World:
+    return generate(images, width, Store(FolderBlobs(folder / "store")))
+
+
 def _timed(name: str, folder: Path, world: World, made: dict[str, Any]) -> tuple[tuple[float, int, str], Any]:
     stage, start = getattr(Stages(folder, world, made), name), time.perf_counter()
     note = stage()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    # getrusage would count the peak of the parent process too.
+    peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))[0])
     return (time.perf_counter() - start, peak, note), made

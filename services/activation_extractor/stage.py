@@ -9,6 +9,7 @@ from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thum
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.image_text import image_text
+from mcbm.sampling import covering_sample
 from mcbm.services.activation_extractor.extraction import Failure, Seen, extract
 from mcbm.services.activation_extractor.intake import Skipped, check_damage
 from mcbm.services.activation_extractor.intake.duplicates import earlier_twins
@@ -93,7 +94,7 @@ def _jpegs(shard: Extracted, store: Store) -> list[bytes]:
 
 def _probe(matrix: ShardedMatrix, labels: Tensor, splits: Tensor, classes: int, context: Context) -> Probe:
     def sample(split: Split) -> tuple[Tensor, Tensor]:
-        rows = (splits == SPLITS.index(split)).nonzero()[: _PROBE_IMAGES[split], 0]
+        rows = covering_sample((splits == SPLITS.index(split)).nonzero()[:, 0], labels, _PROBE_IMAGES[split])
         return matrix.take(context.store, rows).to(context.device), labels[rows].to(context.device)
 
     return fit_probe(*sample("train"), *sample("validation"), classes)

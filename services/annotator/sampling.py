@@ -13,7 +13,7 @@ from torch import Tensor
 from mcbm.artifacts.concepts import Concepts, concept_activations
 from mcbm.artifacts.data import Features
 from mcbm.context import Context
-from mcbm.sampling import Candidates, find_candidates, without
+from mcbm.sampling import Candidates, find_candidates, place_in_class, without
 from mcbm.splits import Split
 
 SHARES: dict[Split, float] = {"train": 0.7, "validation": 0.1, "test": 0.2}
@@ -51,7 +51,4 @@ def targeted_sample(found: Candidates, column: int, size: int, classes: Tensor) 
 
 def stratified(ranked: Tensor, count: int, classes: Tensor) -> Tensor:
     """`count` of the `ranked` rows: the best of each class, then the second best of each, and so on."""
-    ordered, positions = classes[ranked].sort(stable=True)
-    place = torch.empty_like(positions)
-    place[positions] = torch.arange(len(ranked)) - torch.searchsorted(ordered, ordered)
-    return ranked[place.argsort(stable=True)[:count]]
+    return ranked[place_in_class(classes[ranked]).argsort(stable=True)[:count]]

@@ -10,6 +10,7 @@ from torch import Tensor
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import Figures, Model, Outcome, ScoreMap
 from mcbm.context import Context
+from mcbm.sampling import covering_sample
 from mcbm.services.cbm_trainer.calibration import fit_scale
 from mcbm.services.cbm_trainer.concept_layer import Linear
 from mcbm.services.cbm_trainer.familiarity import measure_familiarity
@@ -32,7 +33,8 @@ def train_head(task: TrainHead, context: Context) -> Outcome:
     features, layer = store.load(task.features), store.load(task.layer)
     validation = scored(features, layer, features.rows("validation", _VALIDATION), context)
     targets = sorted({task.ncc, *settings.curve})
-    choices = _heads(features, layer, validation, targets, settings, task.seed, context)
+    weak = torch.tensor([card.weak for card in layer.concepts], device=context.device)
+    choices = _heads(features, layer, validation, targets, settings, task.seed, context, weak)
     points = curve(choices, features, layer, settings.tau, context)
     head = choices[targets.index(task.ncc)].head
     scale = fit_scale(validation.scores @ head.weight.T + head.bias, _calibration_targets(features, context))
@@ -82,11 +84,12 @@ def _heads(
     settings: HeadSettings,
     seed: int,
     context: Context,
+    weak: Tensor | None = None,
 ) -> list[Choice]:
     classes = len(features.classes)
     if settings.solver == "distilled":
         count = min(max(_BLENDS_PER_CLASS * classes, _FEWEST_BLENDS), _MOST_BLENDS)
-        rows = features.rows("train", _MOST_BLENDS)
+        rows = covering_sample(features.rows("train"), features.labels, _MOST_BLENDS)
         made = blends(
             features.matrix.take(context.store, rows),
             features.labels[rows],
@@ -105,6 +108,7 @@ def _heads(
             tau=settings.tau,
             max_iterations=settings.iterations,
             progress=context.progress,
+            weak=weak,
         )
     train = scored(features, layer, features.rows("train"), context)
     weights = 1 / torch.bincount(train.labels)[train.labels] if settings.balanced else None

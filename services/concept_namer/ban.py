@@ -50,7 +50,7 @@ class ClassNameBan:
         self._whole: dict[str, str] = {}
         self._distinctive: dict[str, str] = {}
         self._by_rarest_word: defaultdict[str, list[tuple[str, list[str]]]] = defaultdict(list)
-        self._unspaced = [(label, words) for label, words in aliases if _UNSPACED.search(label)]
+        self._unspaced = [(label, words) for label, words in aliases if _UNSPACED.search("".join(words))]
         for label, words in aliases:
             for root in _roots("".join(words)):
                 self._whole.setdefault(root, label)
@@ -124,7 +124,8 @@ def _roots(word: str) -> frozenset[str]:
 
 
 def _is_distinctive(word: str) -> bool:
-    return len(word) > (2 if word.isdigit() else 1) and _roots(word).isdisjoint(_ordinary())
+    shortest = 1 if _UNSPACED.search(word) else 3 if word.isdigit() else 2
+    return len(word) >= shortest and _roots(word).isdisjoint(_ordinary())
 
 
 @cache

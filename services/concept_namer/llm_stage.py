@@ -36,7 +36,7 @@ def plan_naming(task: PlanNaming, context: Context) -> NamingPlan:
     features, dictionary = store.load(task.features), store.load(task.dictionary)
     units = torch.arange(len(dictionary.decoder))
     if task.coverage < 1:
-        blocks = features.matrix.blocks(store, features.rows("train")[:_SAMPLE])
+        blocks = features.matrix.blocks(store, features.rows("train", _SAMPLE))
         activity = sum((dictionary.activations(block).sum(0) for _, block in blocks), torch.zeros(len(units)))
         units = useful_units(activity * dictionary.peak, dictionary.decoder, features.head_weight, task.coverage)
     examples = choose_examples(features, dictionary, task.examples, task.seed, context)

@@ -12,6 +12,8 @@ from mcbm.products import linear
 from mcbm.ranking import Leaders
 from mcbm.store import Store
 
+_LEAST_PER_CLASS = 50
+
 
 class Candidates(NamedTuple):
     strong: Leaders  # active images, by activation
@@ -62,3 +64,16 @@ def find_candidates(
 
 def without(rows: Tensor, taken: Tensor) -> Tensor:
     return rows[~torch.isin(rows, taken)]
+
+
+def place_in_class(classes: Tensor) -> Tensor:
+    """For each of `classes`, how many before it are the same."""
+    ordered, positions = classes.sort(stable=True)
+    places = torch.empty_like(positions)
+    places[positions] = torch.arange(len(classes)) - torch.searchsorted(ordered, ordered)
+    return places
+
+
+def covering_sample(rows: Tensor, classes: Tensor, most: int) -> Tensor:
+    """The first `most` rows, and a few more of any class that those hardly show. `classes` is every row's class."""
+    return rows[(torch.arange(len(rows)) < most) | (place_in_class(classes[rows]) < _LEAST_PER_CLASS)]

@@ -26,7 +26,7 @@ class SplitSettings(Section):
 
 class SaeSettings(Section):
     units_per_feature: float = Field(1, gt=0, le=4, description="Upper limit; small data sets get fewer units")
-    active_units: PositiveFloat = Field(14, description="Mean number of units active on an image (L0)")
+    active_units: PositiveFloat = Field(12, description="Mean number of units active on an image (L0)")
     epochs: PositiveInt = Field(10, description="Passes over the training images")
     min_steps: PositiveInt = Field(800, description="Small data sets get extra passes to reach this many batches")
     min_images: PositiveInt = Field(25, description="Units active on fewer training images are dropped")

@@ -80,7 +80,7 @@ class TrainSae(Task[Dictionary]):
 
 class ChoosePhrases(Task[Phrasebook]):
     service, activity = "concept_namer", "Embedding phrases"
-    version = 5
+    version = 6
     features: Ref[Features]
     embeddings: Ref[ShardedMatrix]
     domain: str | None
@@ -136,7 +136,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 5
+    version = 6
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float

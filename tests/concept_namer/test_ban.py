@@ -80,6 +80,12 @@ def test_a_description_may_share_ordinary_words_with_a_class(label, name):
     assert ClassNameBan([label]).offence(name) is None
 
 
+def test_only_the_unspaced_part_of_a_label_is_looked_for_inside_words():
+    ban = ClassNameBan(["cat (猫)"])
+
+    assert (ban.offence("delicate fur"), ban.offence("黒猫の耳")) == (None, "cat (猫)")
+
+
 def test_the_class_named_most_fully_is_the_one_reported():
     ban = ClassNameBan(["Blackbird", "Brewer_Blackbird", "Rusty_Blackbird"])
 

@@ -2,7 +2,7 @@ import torch
 from torch.nn.functional import normalize
 
 from mcbm.artifacts.shards import Matrix, ShardedMatrix
-from mcbm.sampling import find_candidates
+from mcbm.sampling import covering_sample, find_candidates
 from mcbm.store import FolderBlobs, Store
 
 
@@ -30,3 +30,9 @@ def test_one_pass_over_shards_finds_what_sorting_everything_does(tmp_path):
     assert set(found.random.of(0).tolist()) <= set(rows[values == 0].tolist())
     assert found.active.tolist() == [int((values > 0).sum()), 0]
     assert len(found.strong.of(1)) == 0
+
+
+def test_a_sample_never_loses_a_rare_class():
+    classes = torch.cat([torch.arange(990) % 2, torch.full((10,), 2)])
+
+    assert covering_sample(torch.arange(1000), classes, 300).tolist() == [*range(300), *range(990, 1000)]

@@ -22,6 +22,7 @@ _RIDGE = 3e-4
 _CANDIDATES = 160  # concepts per class, so that the curvature takes classes × 160² numbers
 _SWAP_ROUNDS, _SWAPS = 3, 3
 _OVERSHOOT = 0.003  # of the weights; without it, a large head creeps up to its target in ever smaller steps
+_WEAK_COST = 2.0
 _TOLERANCE = 1e-3
 _AT_ONCE = 16_384  # images
 _GLANCE = 256  # validation images that show whether a head is still far over its target
@@ -37,12 +38,16 @@ def distilled_heads(
     tau: float,
     max_iterations: int,
     progress: Progress,
+    weak: Tensor | None = None,
 ) -> list[Choice]:
     """One head per target, at or just under that NCC on validation data.
 
     `scores` is (images, concepts), and `teacher` the black box's probabilities for them, (images, classes).
+    A concept that `weak`, (concepts,), marks must help more than another to keep its weights.
     """
-    surgeon = _Surgeon(scores, teacher, validation_scores, tau, max_iterations)
+    cost = (scores != 0).float().mean(0).clamp(min=0.01)  # a concept that often scores 0 adds less to NCC
+    cost = cost if weak is None else cost.where(~weak, _WEAK_COST * cost)
+    surgeon = _Surgeon(scores, teacher, cost, validation_scores, tau, max_iterations)
     choices = {}
     for done, target in enumerate(sorted(targets, reverse=True)):
         progress.update(ACTIVITY, done, len(targets))
@@ -60,7 +65,9 @@ def distilled_heads(
 class _Surgeon:
     """Each class has its own candidates, `columns` (classes, candidates + 1), of which the bias is the last."""
 
-    def __init__(self, scores: Tensor, teacher: Tensor, validation: Tensor, tau: float, max_iterations: int) -> None:
+    def __init__(
+        self, scores: Tensor, teacher: Tensor, cost: Tensor, validation: Tensor, tau: float, max_iterations: int
+    ) -> None:
         self.scores, self.mean, self.validation, self.tau = scores, scores.mean(0), validation, tau
         classes, concepts = teacher.shape[1], scores.shape[1]
         centred = (part - self.mean for part in scores.split(_AT_ONCE))
@@ -71,8 +78,7 @@ class _Surgeon:
         strongest = (self.coefficients[:, :-1].abs() * scores.std(0)).topk(min(_CANDIDATES, concepts)).indices
         self.columns = pad(strongest, (0, 1), value=concepts)
         self.kept = torch.ones_like(self.columns, dtype=torch.bool)
-        # A concept that often scores 0 adds less to NCC.
-        self.cost = pad((scores != 0).float().mean(0).clamp(min=0.01), (0, 1), value=1.0)[self.columns]
+        self.cost = pad(cost, (0, 1), value=1.0)[self.columns]
         self._refit(10)
 
     def ncc(self) -> float:

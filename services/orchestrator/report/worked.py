@@ -40,7 +40,7 @@ class Case(NamedTuple):
 
 def take_sample(features: Features, model: Model, store: Store) -> Sample:
     """Rows are ordered by hash, so the first test images are a fair sample, and they lie in the fewest shards."""
-    rows = features.rows("test")[:_SAMPLE]
+    rows = features.rows("test", _SAMPLE)
     values = features.matrix.take(store, rows)
     scores = model.scores(model.logits(values))
     confidence, predicted = torch.addmm(model.head_bias, scores, model.head_weight.T).double().softmax(1).max(1)

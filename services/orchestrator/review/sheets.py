@@ -92,7 +92,7 @@ def _draw(draft: Draft, sources: Sequence[int], size: int) -> tuple[list[Item], 
     def some(rows: Tensor, count: int) -> Tensor:
         return rows[torch.randperm(len(rows), generator=generator)[:count]]
 
-    train, test = draft.features.rows("train")[:_POOL], draft.features.rows("test")[:_POOL]
+    train, test = draft.features.rows("train", _POOL), draft.features.rows("test", _POOL)
     digests, items, drawn = draft.features.photos["digest"], [], []
     for source, likely in zip(sources, _likely(draft, sources, train), strict=True):
         prevalence = max(len(likely), 1) / len(train)

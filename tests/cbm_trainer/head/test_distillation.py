@@ -10,10 +10,17 @@ from mcbm.services.cbm_trainer.head.path import heads_at
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
-def distil(scores, logits, targets):
+def distil(scores, logits, targets, weak=None):
     held_out = scores[:500], logits[:500].argmax(1)
     return distilled_heads(
-        scores[500:], logits[500:].softmax(1), *held_out, targets, tau=0.95, max_iterations=100, progress=Silent()
+        scores[500:],
+        logits[500:].softmax(1),
+        *held_out,
+        targets,
+        tau=0.95,
+        max_iterations=100,
+        progress=Silent(),
+        weak=weak,
     )
 
 
@@ -40,6 +47,14 @@ def test_each_head_is_just_under_its_target_and_closer_to_the_black_box_than_the
         assert 0.93 * choice.target <= ncc(scores[:500], choice.head.weight) == choice.ncc <= choice.target
         assert choice.head.weight.any(1).all()
     assert choices[0].accuracy > rival.accuracy
+
+
+@pytest.mark.parametrize("doubted", [0, 1])
+def test_of_two_concepts_that_serve_equally_the_weak_one_goes(doubted):
+    scores, weak = torch.randn(3000, 40), torch.arange(40) // 20 == doubted
+    (choice,) = distil(scores, scores[:, :20] + scores[:, 20:], [1], weak=weak)
+
+    assert choice.head.weight[:, weak].count_nonzero() <= 2 < 18 <= choice.head.weight[:, ~weak].count_nonzero()
 
 
 def test_with_two_classes_both_are_explained():
