@@ -30,7 +30,7 @@ from mcbm.services.orchestrator.runner import Embedded
 from mcbm.store import FolderBlobs, Store
 from tests.llm_server import PRICES, Album, LlmServer
 
-SAE = {"units_per_feature": 12 / 512, "min_steps": 200}
+SAE = {"units_per_feature": 12 / 512, "min_steps": 200, "tolerance": 0.01}  # the same in both recipes
 
 
 class Lab:

@@ -72,9 +72,9 @@ def test_answers_confirm_a_concept_with_evidence_from_a_uniform_sample(review, d
     assert draft.store.load(draft.labels[-1]).random.sum() == 40
 
 
-@pytest.mark.parametrize("seen", ["blue square", "nothing at all"])
-def test_a_person_who_disagrees_outranks_the_model(draft, sheet, fill, seen):
-    fill(sheet, seen)
+@pytest.mark.parametrize("elsewhere", ["yes", "no"])
+def test_a_person_who_disagrees_outranks_the_model(draft, sheet, fill, elsewhere):
+    fill(sheet, "red circle", yes=["no"], no=[elsewhere])
 
     import_sheet(draft, sheet)
 
