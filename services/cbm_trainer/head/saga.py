@@ -38,7 +38,7 @@ def saga(
         from glm_saga.elasticnet import train_saga
     except ImportError as error:
         raise InputError(
-            "The glm-saga solver is not installed. Run `pip install 'mcbm[glm-saga]'`, or use the default solver."
+            "The glm-saga solver is not installed. Run `pip install glm-saga`, or use the default solver."
         ) from error
     if max_epochs < 1:
         raise InputError(f"`max_epochs` is {max_epochs}. Pass 1 or more.")

@@ -42,5 +42,5 @@ def test_running_out_of_epochs_is_not_silent_and_a_seed_repeats(draw):
 def test_without_the_package_the_error_says_how_to_get_it(draw, monkeypatch):
     monkeypatch.setitem(sys.modules, "glm_saga.elasticnet", None)
 
-    with pytest.raises(InputError, match=r"mcbm\[glm-saga\]"):
+    with pytest.raises(InputError, match="pip install glm-saga"):
         saga(*draw(), 0.01)
