@@ -12,7 +12,8 @@ run: $(READY)
 	$(BIN)/mcbm fit "$(SOURCE)" --out "$(OUT)" $(ARGS)
 	@folder="$(SOURCE)"; [ -d "$$folder" ] || folder=$$(dirname "$$folder"); \
 	find -L "$$folder" -type f ! -path '*/.[!./]*' | grep -iE '\.(jpe?g|png|webp|bmp|tiff?)$$' | sort \
-	| awk '{ all[NR] = $$0 } END { for (i = 0; i < 3 && i < NR; i++) print all[1 + int(i * NR / 14)] }' \
+	| awk '{ all[NR] = $$0 } /\/test\// { held[++n] = $$0 } \
+	END { if (!n) for (; n < NR; n++) held[n + 1] = all[n + 1]; for (i = 0; i < 3 && i < n; i++) print held[1 + int(i * n / 3)] }' \
 	| while read -r image; do $(BIN)/mcbm explain "$(OUT)" "$$image" || true; done
 
 test: $(READY)
