@@ -42,7 +42,7 @@ class Answers:
 
     def rows(self, concepts: range) -> Tensor:
         """The row of each pair of these concepts that was asked about."""
-        return self._pairs[self._span(concepts)].remainder(_ROWS)
+        return torch.remainder(self._pairs[self._span(concepts)], _ROWS)
 
     def table(self, concepts: range, rows: Tensor | None = None) -> LabelTable:
         """The table has every row that was asked about, or else `rows`, which must include those."""
