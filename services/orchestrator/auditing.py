@@ -60,13 +60,13 @@ def _second_judge(labelled: Labelled, first_labelled: bool, settings: RunSetting
 
 def labelled_locally(labelled: Labelled, runner: Runner) -> set[int]:
     """The concepts whose labels came from the local model."""
-    book = runner.store.load(labelled.concepts).phrasebook
+    store = runner.store
+    book = store.load(labelled.concepts).phrasebook
     if book is None:
         return set()
-    local, shards = runner.store.load(book).model, map(runner.store.load, labelled.labels)
-    return {
-        index for shard in shards if shard.annotator == local for index in shard.concepts.unique_consecutive().tolist()
-    }
+    local = store.field(book, "model")
+    shards = (store.load(ref) for ref in labelled.labels if store.field(ref, "annotator") == local)
+    return {index for shard in shards for index in shard.concepts.unique_consecutive().tolist()}
 
 
 def local_judge(labelled: Labelled, settings: RunSettings, runner: Runner) -> Local:

@@ -4,16 +4,12 @@ While training, the encoder sees `a − decoder_bias`, as in the paper. The deco
 part of each one's gradient that lies along it is left out.
 """
 
-import warnings
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from mcbm.products import linear
+from mcbm.products import linear, sparse_rows
 from mcbm.services.sae_trainer.autoencoder import Sae, boundaries, positive
-
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 
 class Gradients:
@@ -53,7 +49,7 @@ class Gradients:
         (images, units), decoder = inputs.shape, self._sae.decoder
         firings = positive(inputs)
         error = firings.times(decoder, images).sub_(centred)
-        pattern = _matrix(boundaries(firings.images, images), firings.units, firings.values, units)
+        pattern = sparse_rows(boundaries(firings.images, images), firings.units, firings.values, units)
         upstream = torch.sparse.sampled_addmm(pattern, error, decoder.T, beta=0).values()
 
         # NumPy sorts short integers in linear time.
@@ -61,10 +57,10 @@ class Gradients:
         rows, ordered, activations, upstream = (part.index_select(0, order) for part in (*firings, upstream))
         starts = boundaries(ordered, units)
         along = centred.new_zeros(units).index_add_(0, ordered, upstream * activations)
-        self.of.decoder.addmm_(_matrix(starts, rows, activations, images), error, beta=0)
+        self.of.decoder.addmm_(sparse_rows(starts, rows, activations, images), error, beta=0)
         self.of.decoder.addcmul_(along[:, None], decoder, value=-1)
         upstream += push
-        self.of.encoder.addmm_(_matrix(starts, rows, upstream, images), centred, beta=0)
+        self.of.encoder.addmm_(sparse_rows(starts, rows, upstream, images), centred, beta=0)
         self.of.encoder_bias.zero_().index_add_(0, ordered, upstream)
         return error, starts.diff()
 
@@ -72,7 +68,3 @@ class Gradients:
 def sparse_is_quicker(device: torch.device, dtype: torch.dtype, active_share: float) -> bool:
     """A sparse product does a fraction of the work, at a fraction of the speed."""
     return device.type == "cpu" and active_share <= (1 / 16 if dtype == torch.bfloat16 else 1 / 5)
-
-
-def _matrix(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
-    return torch.sparse_csr_tensor(starts, columns, values, (len(starts) - 1, width), check_invariants=False)

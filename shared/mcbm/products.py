@@ -1,6 +1,7 @@
-"""The large float32 matrix products, on the fastest kernel that the device has."""
+"""The large matrix products: dense ones on the fastest kernel that the device has, and operands for sparse ones."""
 
 import platform
+import warnings
 
 import torch
 from torch import Tensor
@@ -18,3 +19,9 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
         return product
     return torch.nn.functional.linear(inputs, weight, bias)
+
+
+def sparse_rows(starts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
+    """A sparse matrix whose row `i` holds the `columns` and `values` from `starts[i]` up to `starts[i + 1]`."""
+    with warnings.catch_warnings(action="ignore"):  # torch announces that sparse tensors are in beta
+        return torch.sparse_csr_tensor(starts, columns, values, (len(starts) - 1, width), check_invariants=False)

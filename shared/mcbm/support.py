@@ -1,12 +1,10 @@
 """Products with a linear layer of which only some coefficients are in play, at a cost that follows their number."""
 
-import warnings
-
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from mcbm.products import linear
+from mcbm.products import linear, sparse_rows
 
 CPU_CHUNK_ELEMENTS = 2**18  # stays in cache
 GPU_CHUNK_ELEMENTS = 2**26
@@ -42,11 +40,8 @@ class Support:
         self.offsets = pad(mask.sum(1).cumsum(0), (1, 0))
         self.sparse = mask.is_cpu and len(self.rows) < SPARSE_DENSITY * mask.numel()
         if self.sparse:
-            with warnings.catch_warnings(action="ignore"):  # torch announces that sparse tensors are in beta
-                zeros = torch.zeros(len(self.rows), dtype=dtype)
-                self._pattern = torch.sparse_csr_tensor(
-                    self.offsets, self.columns, zeros, mask.shape, check_invariants=False
-                )
+            zeros = torch.zeros(len(self.rows), dtype=dtype)
+            self._pattern = sparse_rows(self.offsets, self.columns, zeros, mask.shape[1])
 
     def gather(self, dense: Tensor) -> Tensor:
         """Values (..., size) from coefficients (..., classes, width + 1)."""
