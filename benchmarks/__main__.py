@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.setup import Bench
-from benchmarks.table import markdown
-from mcbm.compute import best_device, best_precision
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import markdown
+from mcbm.numerics.device import best_device, best_precision
 
 HERE = Path(__file__).parent
 NAMES = sorted(path.stem for path in HERE.glob("[a-z]*.py") if "\ndef run(bench" in path.read_text("utf-8"))

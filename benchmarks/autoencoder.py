@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
-from mcbm.compute import choose_precision
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 from mcbm.context import Context
+from mcbm.numerics.device import choose_precision
 from mcbm.run_folder import RunFolder
 from mcbm.services.sae_trainer.pruning import Validation
 from mcbm.services.sae_trainer.stage import learn
-from mcbm.settings import SaeSettings
+from mcbm.settings.run import SaeSettings
 from mcbm.splits import SPLITS, Split
 from mcbm.tasks import TrainSae
 

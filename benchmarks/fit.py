@@ -8,8 +8,8 @@ import subprocess
 import sys
 import time
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 
 MCBM = [sys.executable, "-m", "mcbm.services.cli"]
 

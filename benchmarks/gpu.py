@@ -12,17 +12,17 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from benchmarks import stages
-from benchmarks.setup import Bench
-from benchmarks.table import Row, Table
-from mcbm.backbone.runtime import Backbone
-from mcbm.compute import best_device, best_precision
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row, Table
+from mcbm.models.backbone.runtime import Backbone
+from mcbm.numerics.device import best_device, best_precision
 from mcbm.progress import Silent
 from mcbm.services.activation_extractor.models import load_classifier
 from mcbm.services.cbm_trainer.head.distillation import distilled_heads
 from mcbm.services.cbm_trainer.head.path import heads_at
-from mcbm.services.cbm_trainer.head_stage import _MOST_BLENDS, _VALIDATION
+from mcbm.services.cbm_trainer.head.stage import _MOST_BLENDS, _VALIDATION
 from mcbm.services.sae_trainer.training import train_sae
-from mcbm.settings import HeadSettings
+from mcbm.settings.run import HeadSettings
 
 _PRODUCTS = 5  # in a step: two forwards and three backwards, each of batch × width × units
 _TYPICAL, _STRENGTH, _FACTORS = 40, 4.0, 64  # a class's concepts; their norm in noise units; what concepts share

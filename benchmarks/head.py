@@ -17,8 +17,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 from mcbm.run_folder import RunFolder
 from mcbm.services.cbm_trainer.head.elastic_net import ConvergenceWarning, elastic_net
 from mcbm.services.cbm_trainer.head.ncc import ncc, nec

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 
 FILES, CLASSES = 100_000, 100
 

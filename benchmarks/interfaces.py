@@ -19,14 +19,14 @@ from PIL import Image
 
 import mcbm
 from benchmarks.fit import MCBM
-from benchmarks.interfaces_inputs import CLASSES, CONCEPTS, editable_copy, large_photo, large_run
-from benchmarks.serve_processes import mcbm_serve
-from benchmarks.setup import Bench
-from benchmarks.table import Table
+from benchmarks.harness.interfaces_inputs import CLASSES, CONCEPTS, editable_copy, large_photo, large_run
+from benchmarks.harness.serve_processes import mcbm_serve
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Table
 from mcbm.progress import Silent
 from mcbm.rpc.v1 import inference_pb2 as pb
 from mcbm.rpc.v1.inference_pb2_grpc import InferenceServiceStub
-from mcbm.services.inference.options import MAX_IMAGES
+from mcbm.services.inference.serving.limits import MAX_IMAGES
 
 MANY = 256
 _ENOUGH_SECONDS, _MOST_CALLS = 0.5, 25

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from sklearn.metrics import average_precision_score
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.data import Features
+from mcbm.artifacts.label_table import label_table
 from mcbm.artifacts.labels import Labels
-from mcbm.config import fit_settings
 from mcbm.context import Context
 from mcbm.llm.endpoint import Endpoint
 from mcbm.progress import Silent
 from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
-from mcbm.services.cbm_trainer.concept_layer import fit_concepts
-from mcbm.services.cbm_trainer.label_table import label_table
-from mcbm.services.orchestrator.consulting import Consultant
+from mcbm.services.cbm_trainer.layer.fitting import fit_concepts
+from mcbm.services.orchestrator.llm.session import Consultant
 from mcbm.services.orchestrator.pipeline import find_units
-from mcbm.services.orchestrator.runner import Embedded
-from mcbm.settings import LayerSettings, RunSettings
+from mcbm.services.orchestrator.runners.embedded import Embedded
+from mcbm.settings.files import fit_settings
+from mcbm.settings.run import LayerSettings, RunSettings
 from mcbm.splits import SPLITS
 from mcbm.store import FolderBlobs, Ref, Store
 from tests.llm_server import Album, LlmServer

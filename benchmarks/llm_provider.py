@@ -16,18 +16,18 @@ import torch
 
 from mcbm.artifacts.concepts import Concept, Concepts
 from mcbm.artifacts.labels import Questions
-from mcbm.config import fit_settings
 from mcbm.context import Context
 from mcbm.llm.artifacts import NamingPlan, UnitExamples
 from mcbm.llm.endpoint import Endpoint
 from mcbm.llm.tasks import LabelWithLlm
 from mcbm.progress import Silent
-from mcbm.sample import CLASSES, PARTS, write_sample
 from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
-from mcbm.services.orchestrator import llm_plan
+from mcbm.services.cli.drawn_sample import CLASSES, PARTS, write_sample
+from mcbm.services.orchestrator.llm import plan as llm_plan
+from mcbm.services.orchestrator.llm.budget import Purse
 from mcbm.services.orchestrator.pipeline import find_units
-from mcbm.services.orchestrator.runner import Embedded
-from mcbm.services.orchestrator.spending import Purse
+from mcbm.services.orchestrator.runners.embedded import Embedded
+from mcbm.settings.files import fit_settings
 from mcbm.store import FolderBlobs, Store
 
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from benchmarks.name_truth import name_truth
-from benchmarks.rivals import Rival, rivals
-from benchmarks.setup import Bench
-from benchmarks.table import Table
+from benchmarks.harness.name_truth import name_truth
+from benchmarks.harness.rivals import Rival, rivals
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Table
 from mcbm.run_folder import RunFolder
 
 SEEDS = (0, 1, 2)

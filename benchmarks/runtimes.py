@@ -14,13 +14,13 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from benchmarks.setup import Bench
-from benchmarks.table import Table
-from mcbm.backbone.runtime import Backbone
-from mcbm.compute import DTYPES, best_precision
-from mcbm.images import decode
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Table
+from mcbm.images.decode import decode
+from mcbm.models.backbone.runtime import Backbone
+from mcbm.numerics.device import DTYPES, best_precision
 from mcbm.services.activation_extractor.models.classifier import load_classifier
-from mcbm.settings import DEFAULT_MODEL
+from mcbm.settings.run import DEFAULT_MODEL
 
 IMAGES = 256
 BATCHES = (1, 8)

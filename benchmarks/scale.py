@@ -10,20 +10,20 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from benchmarks.scale_data import Width, World, generate
-from benchmarks.setup import Bench
-from benchmarks.table import Table
+from benchmarks.harness.scale_data import Width, World, generate
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Table
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.context import Context
 from mcbm.run_folder import RunFolder
 from mcbm.services.activation_extractor.probe import fit_probe
+from mcbm.services.cbm_trainer.evaluation import scored
 from mcbm.services.cbm_trainer.head.elastic_net import ConvergenceWarning, minimise
 from mcbm.services.cbm_trainer.head.problem import Problem
-from mcbm.services.cbm_trainer.measuring import scored
 from mcbm.services.orchestrator.auditing import ask
 from mcbm.services.orchestrator.publishing import publish
-from mcbm.services.orchestrator.runner import Embedded
-from mcbm.settings import RunSettings
+from mcbm.services.orchestrator.runners.embedded import Embedded
+from mcbm.settings.run import RunSettings
 from mcbm.store import FolderBlobs, Store
 from mcbm.tasks import ChooseImages, LabelLocally, NameLocally, TrainHead, TrainLayer, TrainSae
 

@@ -17,11 +17,11 @@ import timm
 import torch
 
 import mcbm
-from benchmarks.serve_load import Tally, load, milliseconds, photos
-from benchmarks.serve_processes import Server, mcbm_serve, torchserve
-from benchmarks.setup import Bench
-from benchmarks.table import Row
-from mcbm.cpus import available_cpus
+from benchmarks.harness.serve_load import Tally, load, milliseconds, photos
+from benchmarks.harness.serve_processes import Server, mcbm_serve, torchserve
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
+from mcbm.numerics.cpus import available_cpus
 
 _CLIENTS = 32
 _PEER = "TorchServe `image_classifier`"

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.serve_load import Tally, load, milliseconds, photos
-from benchmarks.serve_processes import Server, mcbm_serve
-from benchmarks.setup import Bench
-from benchmarks.table import Row
+from benchmarks.harness.serve_load import Tally, load, milliseconds, photos
+from benchmarks.harness.serve_processes import Server, mcbm_serve
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 
 
 def run(bench: Bench) -> list[Row]:

@@ -8,12 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
-from mcbm import hub
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
+from mcbm.models import hub
 from mcbm.run_folder import RunFolder
-from mcbm.services.orchestrator.local_stack import Stack
-from mcbm.settings import FitSettings
+from mcbm.services.cli.local_stack import Stack
+from mcbm.settings.run import FitSettings
 
 
 def run(bench: Bench) -> list[Row]:

@@ -14,15 +14,15 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from transformers import AutoImageProcessor, AutoModel
 
-from benchmarks.setup import Bench
-from benchmarks.table import Row
-from mcbm import hub
-from mcbm.compute import best_device, choose_precision
-from mcbm.image_text import ImageText
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
+from mcbm.models import hub
+from mcbm.models.backbone.stored import stored_backbone
+from mcbm.models.image_text import ImageText
+from mcbm.numerics.device import best_device, choose_precision
 from mcbm.run_folder import RunFolder
 from mcbm.services.activation_extractor.extraction import extract
-from mcbm.settings import DEFAULT_MODEL, RunSettings
-from mcbm.stored_backbone import stored_backbone
+from mcbm.settings.run import DEFAULT_MODEL, RunSettings
 from mcbm.tasks import ImageTextModel
 
 _EMBEDDED = 96

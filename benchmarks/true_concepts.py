@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 import mcbm
-from benchmarks.setup import Bench
-from benchmarks.table import Row
-from mcbm.backbone.runtime import Activations
+from benchmarks.harness.setup import Bench
+from benchmarks.harness.table import Row
 from mcbm.errors import McbmError
+from mcbm.models.backbone.runtime import Activations
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
-from mcbm.services.orchestrator.review.tables import read_attributes
+from mcbm.services.review.tables import read_attributes
 from mcbm.splits import Split
 
 SEEDS = (0, 1, 2)

@@ -7,10 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mcbm.service_settings import S3Settings, ServiceSettings
-from mcbm.services.inference.options import MAX_REQUEST_BYTES
-from mcbm.services.inference.sources import StoreSource
+from mcbm.services.inference.serving.limits import MAX_REQUEST_BYTES
+from mcbm.services.inference.serving.sources import StoreSource
 from mcbm.services.inference.torchserve import archive, archive_name
+from mcbm.settings.service import S3Settings, ServiceSettings
 from mcbm.store import Store
 from mcbm.store.s3 import S3Blobs
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 import mcbm
-from mcbm.sample import write_sample
+from mcbm.services.cli.drawn_sample import write_sample
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

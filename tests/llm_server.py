@@ -22,7 +22,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import uniform_filter
 
-from mcbm.sample import CLASSES
+from mcbm.services.cli.drawn_sample import CLASSES
 
 SIDE = 24
 PRICES = {"input": 2.0, "output": 8.0}

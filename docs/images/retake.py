@@ -9,8 +9,8 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import mcbm
-from benchmarks.serve_processes import mcbm_serve
-from mcbm.sample import CLASSES, draw
+from benchmarks.harness.serve_processes import mcbm_serve
+from mcbm.services.cli.drawn_sample import CLASSES, draw
 
 run = Path(sys.argv[1]).resolve()
 if mcbm.load(run).classes != sorted(CLASSES):

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mcbm.backbone.runtime import Backbone
 from mcbm.errors import InputError
-from mcbm.images import decode
-from mcbm.preprocess import Preprocess
+from mcbm.images.decode import decode
+from mcbm.images.preprocess import Preprocess
+from mcbm.models.backbone.runtime import Backbone
 
 _THUMBNAIL_SIDE = 256
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from mcbm.artifacts.data import BackboneWeights, Dataset
-from mcbm.backbone.runtime import Backbone
-from mcbm.compute import best_device, choose_precision
 from mcbm.errors import McbmError, UnavailableError
-from mcbm.images import read_bytes
+from mcbm.images.decode import read_bytes
+from mcbm.models.backbone.runtime import Backbone
+from mcbm.numerics.device import best_device, choose_precision
 from mcbm.progress import Progress
 from mcbm.services.activation_extractor.extraction import Seen, extract
 from mcbm.services.activation_extractor.intake import Catalog, Photo, read_catalog
@@ -26,7 +26,7 @@ from mcbm.services.activation_extractor.models import (
     check_head,
     load_classifier,
 )
-from mcbm.settings import FitSettings, Precision
+from mcbm.settings.run import FitSettings, Precision
 from mcbm.store import Ref, Store
 from mcbm.text_files import read_lines
 

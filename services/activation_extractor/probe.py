@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from mcbm.products import linear
-from mcbm.softmax_regression import SoftmaxRegression
+from mcbm.numerics.matmul import linear
+from mcbm.numerics.softmax_regression import SoftmaxRegression
 
 _WEIGHT_DECAYS = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3)
 _SHRINKAGE = 0.3  # of the mean variance, added in every direction

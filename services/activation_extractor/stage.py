@@ -8,7 +8,8 @@ from mcbm.artifacts.data import Extracted, Features
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
-from mcbm.image_text import image_text
+from mcbm.models.backbone.stored import stored_backbone
+from mcbm.models.image_text import image_text
 from mcbm.sampling import covering_sample
 from mcbm.services.activation_extractor.extraction import Failure, Seen, extract
 from mcbm.services.activation_extractor.intake import Skipped, check_damage
@@ -16,7 +17,6 @@ from mcbm.services.activation_extractor.intake.duplicates import earlier_twins
 from mcbm.services.activation_extractor.probe import Probe, fit_probe
 from mcbm.splits import SPLITS, Split
 from mcbm.store import Store
-from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import Assemble, Embed, Extract
 
 _PROBE_IMAGES = {"train": 200_000, "validation": 20_000}

@@ -7,8 +7,9 @@ from mcbm.artifacts.labels import Labels, Questionnaire
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, LabelWithLlm, SplitQuestions, TryLlm
-from mcbm.questions import by_image
-from mcbm.services.annotator import llm_sampling, llm_stage
+from mcbm.services.annotator.llm import sampling as llm_sampling
+from mcbm.services.annotator.llm import stage as llm_stage
+from mcbm.services.annotator.questions import by_image
 from mcbm.services.annotator.sampling import POOL, SHARES, concept_candidates, targeted_sample
 from mcbm.tasks import ChooseImages, LabelLocally
 

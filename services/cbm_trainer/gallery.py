@@ -7,7 +7,7 @@ import torch
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import Gallery, ScoreMap
 from mcbm.context import Context
-from mcbm.ranking import Leaders
+from mcbm.numerics.top_k import Leaders
 
 _EXAMPLES = 6
 

@@ -2,9 +2,9 @@
 
 from mcbm.context import Stages
 from mcbm.llm.tasks import PlanRound
-from mcbm.services.cbm_trainer.head_stage import measure_baseline, train_head
-from mcbm.services.cbm_trainer.layer_stage import train_layer
-from mcbm.services.cbm_trainer.rounds import plan_round
+from mcbm.services.cbm_trainer.head.stage import measure_baseline, train_head
+from mcbm.services.cbm_trainer.layer.rounds import plan_round
+from mcbm.services.cbm_trainer.layer.stage import train_layer
 from mcbm.tasks import MeasureBaseline, TrainHead, TrainLayer
 
 STAGES: Stages = {

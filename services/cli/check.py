@@ -18,9 +18,9 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check images, and a classifier if one is named, as `fit` does before it trains."""
-    from mcbm.config import fit_settings
     from mcbm.services.cli.bars import Bars
-    from mcbm.services.orchestrator.checking import check_data
+    from mcbm.services.orchestrator.check import check_data
+    from mcbm.settings.files import fit_settings
 
     settings = fit_settings(config, {"model": model, "weights": weights, "classes": classes, "seed": seed})
     with Bars() as progress:

@@ -14,8 +14,8 @@ from mcbm.services.cli.options import AsJson, RunPath
 from mcbm.services.cli.terminal import plain
 
 if TYPE_CHECKING:
-    from mcbm.services.orchestrator.review.api import Review
-    from mcbm.services.orchestrator.review.results import Change, Entry, Result
+    from mcbm.services.review.api import Review
+    from mcbm.services.review.results import Change, Entry, Result
 
 app = Typer(help="Review a run's concepts. Each edit makes a new version, and can be undone.", no_args_is_help=True)
 
@@ -161,7 +161,7 @@ def history(run: RunPath, as_json: AsJson = False) -> None:
 @contextmanager
 def _review(run: Path) -> Iterator["Review"]:
     from mcbm.services.cli.bars import Bars
-    from mcbm.services.orchestrator.review.api import review
+    from mcbm.services.review.api import review
 
     with Bars() as progress:
         yield review(run, progress=progress)

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from mcbm.services.cli.terminal import plain
 from mcbm.services.inference.explanation import Breakdown, Explanation
-from mcbm.services.inference.wording import notes, percent, presence, state
+from mcbm.services.inference.render.wording import notes, percent, presence, state
 
 _REACH = 16  # characters on each side of the axis
 

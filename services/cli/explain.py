@@ -30,10 +30,10 @@ def explain(
     paths = [path for image in images for path in _expand(image)]
 
     gc.disable()  # Importing torch is most of this command, and makes many objects but no garbage.
-    from mcbm.cpus import follow_cpu_quota
+    from mcbm.numerics.cpus import follow_cpu_quota
     from mcbm.services.cli.contribution_bars import print_explanation
     from mcbm.services.inference.predictor import load
-    from mcbm.services.inference.saving import ExampleFolder, HeatMapFolder
+    from mcbm.services.inference.render.files import ExampleFolder, HeatMapFolder
 
     gc.freeze()
     gc.enable()
@@ -70,7 +70,7 @@ def explain(
 
 
 def _expand(path: Path) -> list[Path]:
-    from mcbm.images import find_images
+    from mcbm.images.decode import find_images
 
     if not path.exists():
         raise NotFoundError(f"{path} does not exist. Pass an image, or a folder of images.")

@@ -36,7 +36,7 @@ def fit(
     ] = None,
 ) -> None:
     """Turn a classifier and its images into a concept model."""
-    from mcbm.config import fit_settings
+    from mcbm.settings.files import fit_settings
 
     files = {"weights": weights, "classes": classes, "vocabulary": vocabulary}
     paid = {
@@ -54,13 +54,13 @@ def fit(
 
     from mcbm.services.cli.bars import Bars
     from mcbm.services.cli.summary import print_summary
-    from mcbm.services.orchestrator.fitting import fit_folder
+    from mcbm.services.orchestrator.fit import fit_folder
 
     with Bars() as progress:
         if server is None:
             metrics = fit_folder(data, out, settings, progress)
         else:
-            from mcbm.services.orchestrator.client import fit_on_server
+            from mcbm.services.orchestrator.runs.client import fit_on_server
 
             metrics = fit_on_server(server, data, out, settings, progress)
     print_summary(metrics, out)

@@ -17,7 +17,7 @@ def labels(
     image: Annotated[str | None, Argument(metavar="[IMAGE]", help="Only the calls that labelled this image.")] = None,
 ) -> None:
     """Write out the exact grids, prompts and replies behind an LLM's labels."""
-    from mcbm.services.orchestrator.transcripts import calls_behind, open_transcript
+    from mcbm.services.orchestrator.llm.transcripts import calls_behind, open_transcript
     from mcbm.store import FolderBlobs
 
     if out.exists() and any(out.iterdir()):

@@ -24,8 +24,8 @@ def serve(
 
     Each option can also be set by a variable, such as MCBM_GRPC_PORT. With MCBM_API_KEY set, callers must send it.
     """
-    from mcbm.access import Access
-    from mcbm.services.inference.options import ServeOptions
+    from mcbm.services.inference.serving.limits import ServeOptions
+    from mcbm.serving.access import Access
 
     options = ServeOptions.given(
         host=host,
@@ -40,7 +40,7 @@ def serve(
     )
     Access.from_environment(options.host, options.no_auth)  # so that a refusal does not wait for torch to load
 
-    from mcbm.services.inference import server
-    from mcbm.services.inference.sources import RunSource
+    from mcbm.services.inference.serving import server
+    from mcbm.services.inference.serving.sources import RunSource
 
     server.serve(RunSource(runs), options)

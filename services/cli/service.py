@@ -21,37 +21,37 @@ def service(name: Annotated[Name, Argument(help="`run` is one training run, whic
     import asyncio
     from importlib import import_module
 
-    from mcbm.logs import configure_logs
-    from mcbm.service_settings import OrchestratorSettings, S3Settings, ServiceSettings
+    from mcbm.serving.logs import configure_logs
+    from mcbm.settings.service import OrchestratorSettings, S3Settings, ServiceSettings
 
     orchestrating = OrchestratorSettings.read() if name in ("orchestrator", "run") else None
     settings, s3 = orchestrating or ServiceSettings.read(), S3Settings.read()
     configure_logs()
 
-    from mcbm.cpus import follow_cpu_quota
+    from mcbm.numerics.cpus import follow_cpu_quota
     from mcbm.store import Store
     from mcbm.store.s3 import S3Blobs
 
     follow_cpu_quota()
     if orchestrating and name == "run":
-        from mcbm.services.orchestrator.job import main
+        from mcbm.services.orchestrator.runs.job import main
 
         main(orchestrating, s3)
     elif orchestrating:
-        from mcbm.services.orchestrator.server import serve_runs
+        from mcbm.services.orchestrator.runs.rest import serve_runs
 
         asyncio.run(serve_runs(orchestrating, s3))
     elif name == "inference":
-        from mcbm.services.inference import server
-        from mcbm.services.inference.options import ServeOptions
-        from mcbm.services.inference.sources import StoreSource
+        from mcbm.services.inference.serving import server
+        from mcbm.services.inference.serving.limits import ServeOptions
+        from mcbm.services.inference.serving.sources import StoreSource
 
         server.serve(StoreSource(Store(S3Blobs(s3, patience=2))), ServeOptions(no_auth=False))
     else:
         from mcbm.context import Context
+        from mcbm.images.stored import StoredPhotos
         from mcbm.llm.endpoint import Endpoint
         from mcbm.rpc.worker import serve
-        from mcbm.stored_photos import StoredPhotos
 
         stages, blobs = import_module(f"mcbm.services.{name.replace('-', '_')}.rpc").SERVICE, S3Blobs(s3)
         context = Context(Store(blobs), photos=StoredPhotos(blobs), llm=Endpoint.for_worker())

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from mcbm.errors import InputError
 from mcbm.llm.usage import Tokens, dollars
 from mcbm.services.cli.bars import Bars
-from mcbm.settings import FitSettings
+from mcbm.settings.run import FitSettings
 
 _LOW_KAPPA = 0.4
 
@@ -22,7 +22,7 @@ def print_dry_run(data: Path, out: Path, settings: FitSettings, *, remote: bool)
         return
     if remote:
         raise InputError("--dry-run works on this machine. Leave --server out: the estimate is the same.")
-    from mcbm.services.orchestrator.fitting import forecast_folder
+    from mcbm.services.orchestrator.fit import forecast_folder
 
     with Bars() as progress:
         forecast = forecast_folder(data, out, settings, progress)

@@ -23,8 +23,8 @@ def stack(
     import signal
     import time
 
-    from mcbm.access import api_key
-    from mcbm.services.orchestrator.local_stack import DATA_BUCKET, Stack
+    from mcbm.services.cli.local_stack import DATA_BUCKET, Stack
+    from mcbm.serving.access import api_key
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

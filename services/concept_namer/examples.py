@@ -11,10 +11,10 @@ from torch.nn.functional import interpolate
 
 from mcbm.artifacts.concepts import Dictionary
 from mcbm.artifacts.data import Features
-from mcbm.backbone.runtime import Backbone
 from mcbm.context import Context
+from mcbm.models.backbone.runtime import Backbone
+from mcbm.models.siglip import region_windows
 from mcbm.sampling import find_candidates, without
-from mcbm.siglip import region_windows
 from mcbm.store import Store
 
 _GRID = 16

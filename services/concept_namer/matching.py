@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, clarity, has_both_answers
 from mcbm.artifacts.phrasebook import Judgement
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
 
 _LEAST_SUPPORT = 0.3  # the share of a unit's strong images on which its name must be present
 _LEAST_CONTRAST = 0.04

@@ -12,9 +12,9 @@ from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.context import Context
 from mcbm.errors import InputError
-from mcbm.image_text import logit_scale
+from mcbm.models.image_text import logit_scale
 from mcbm.services.concept_namer.ban import ClassNameBan
-from mcbm.services.concept_namer.narrowing import fitting_domains
+from mcbm.services.concept_namer.domains import fitting_domains
 from mcbm.services.concept_namer.text_cache import embed_texts
 from mcbm.services.concept_namer.vocabulary import Phrase, domains, from_lines
 from mcbm.tasks import ChoosePhrases, FindSiblings, ImageTextModel

@@ -12,12 +12,12 @@ from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
-from mcbm.services.concept_namer import llm_stage
+from mcbm.models.backbone.stored import stored_backbone
 from mcbm.services.concept_namer.examples import choose_examples, salient_regions
+from mcbm.services.concept_namer.llm import stage as llm_stage
 from mcbm.services.concept_namer.matching import Tally, among_clear, best_matches, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
-from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import ChoosePhrases, FindSiblings, NameLocally
 
 _SAMPLE = 4096

@@ -13,7 +13,7 @@ from torch import Tensor
 from mcbm.artifacts.shards import Matrix
 from mcbm.context import Context
 from mcbm.errors import McbmError
-from mcbm.image_text import image_text
+from mcbm.models.image_text import image_text
 from mcbm.store import FolderBlobs, Store
 from mcbm.tasks import ChoosePhrases, ImageTextModel
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mcbm.artifacts.model import Model
-from mcbm.backbone.runtime import Activations
+from mcbm.models.backbone.runtime import Activations
 from mcbm.services.inference.breakdown import Weights, difference, split
 from mcbm.services.inference.explanation import Explanation
 from mcbm.services.inference.heat_maps import heat

@@ -119,7 +119,7 @@ class Explanation(BaseModel):
 
     def overlay(self, image: "Source", concept: str) -> "Image":
         """The explained `image`, upright, with a concept's heat map on it. What the model never saw is greyed out."""
-        from mcbm.services.inference.overlay import overlay_of
+        from mcbm.services.inference.render.overlay import overlay_of
 
         return overlay_of(self, image, concept)
 
@@ -128,7 +128,7 @@ class Explanation(BaseModel):
         object.__setattr__(self, "_seen", pixels)
 
     def _repr_svg_(self) -> str:
-        from mcbm.services.inference.picture import picture
+        from mcbm.services.inference.render.svg import picture
 
         return picture(self, getattr(self, "_seen", None))
 

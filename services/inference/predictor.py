@@ -14,15 +14,15 @@ import torch
 from PIL import Image
 
 from mcbm.artifacts.model import Gallery, Model
-from mcbm.backbone.runtime import Activations, Backbone
-from mcbm.compute import best_device, best_precision
 from mcbm.errors import InputError, McbmError, NotFoundError
+from mcbm.models.backbone.runtime import Activations, Backbone
+from mcbm.numerics.device import best_device, best_precision
 from mcbm.run_folder import RunFolder
 from mcbm.services.inference.explainer import Explainer
 from mcbm.services.inference.explanation import Explanation
-from mcbm.services.inference.overlay import as_jpeg
 from mcbm.services.inference.question import Names, Options, Question, resolve
 from mcbm.services.inference.reading import Input, Source, as_text, name_of, read
+from mcbm.services.inference.render.overlay import as_jpeg
 from mcbm.store import Ref
 
 _BATCH = 32

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from mcbm.errors import InputError
-from mcbm.images import as_seen, decode, read_bytes
-from mcbm.preprocess import Preprocess
+from mcbm.images.decode import as_seen, decode, read_bytes
+from mcbm.images.preprocess import Preprocess
 
 Source = str | PathLike[str] | bytes | Image.Image
 

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from mcbm.access import Access, api_key
 from mcbm.artifacts.model import Model
-from mcbm.cpus import follow_cpu_quota
 from mcbm.errors import InputError, McbmError
-from mcbm.http.status import status_of
-from mcbm.services.inference.asked import from_form
+from mcbm.numerics.cpus import follow_cpu_quota
 from mcbm.services.inference.explanation import Explanation
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.question import Question
 from mcbm.services.inference.reading import Input
-from mcbm.services.inference.sources import StoreSource
+from mcbm.services.inference.serving.query import from_form
+from mcbm.services.inference.serving.sources import StoreSource
+from mcbm.serving.access import Access, api_key
+from mcbm.serving.http.status import status_of
 from mcbm.store import FolderBlobs, Ref, Store
 
 _ENTRY = "from mcbm.services.inference.torchserve import Handler\n\nhandle = Handler()\n"

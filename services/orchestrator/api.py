@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from mcbm.config import fit_settings
 from mcbm.progress import Logged, Progress
 from mcbm.services.inference.predictor import Predictor, load
-from mcbm.services.orchestrator.fitting import fit_folder
+from mcbm.services.orchestrator.fit import fit_folder
+from mcbm.settings.files import fit_settings
 
 
 def fit(
@@ -44,7 +44,7 @@ def fit(
     if server is None:
         fit_folder(Path(data), Path(out), chosen, progress or Logged(), module, transform)
     else:
-        from mcbm.services.orchestrator.client import fit_on_server
+        from mcbm.services.orchestrator.runs.client import fit_on_server
 
         fit_on_server(server, Path(data), Path(out), chosen, progress or Logged(), module, transform)
     return load(out)

@@ -8,10 +8,10 @@ from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.labels import Labels
 from mcbm.artifacts.run import Labelled
 from mcbm.errors import InputError
-from mcbm.questions import by_image
+from mcbm.services.annotator.questions import by_image
 from mcbm.services.orchestrator.local_model import Local, embed
-from mcbm.services.orchestrator.runner import Runner
-from mcbm.settings import RunSettings
+from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.settings.run import RunSettings
 from mcbm.splits import SPLITS
 from mcbm.store import Ref
 from mcbm.tasks import FindSiblings, LabelLocally

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.shards import ShardedMatrix
-from mcbm.services.orchestrator.runner import Runner
-from mcbm.settings import RunSettings
+from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.settings.run import RunSettings
 from mcbm.store import Ref
 from mcbm.tasks import ChoosePhrases, Embed, ImageTextModel
 

@@ -7,8 +7,8 @@ from mcbm.artifacts.labels import has_both_answers
 from mcbm.artifacts.model import ConceptLayer, Figures
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.services.orchestrator.auditing import ask, audit, labelled_locally, local_judge
-from mcbm.services.orchestrator.runner import Runner
-from mcbm.settings import RunSettings
+from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.settings.run import RunSettings
 from mcbm.store import Ref
 from mcbm.tasks import MeasureBaseline, TrainHead, TrainLayer
 

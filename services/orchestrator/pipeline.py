@@ -7,11 +7,11 @@ from mcbm.artifacts.run import Labelled, Run
 from mcbm.artifacts.shards import ShardedMatrix, photo_shards
 from mcbm.errors import InputError
 from mcbm.services.orchestrator.auditing import as_judge
-from mcbm.services.orchestrator.consulting import Consultant
+from mcbm.services.orchestrator.llm.session import Consultant
 from mcbm.services.orchestrator.local_model import embed
 from mcbm.services.orchestrator.modelling import build_model
-from mcbm.services.orchestrator.runner import Runner
-from mcbm.settings import Precision, RunSettings
+from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.settings.run import Precision, RunSettings
 from mcbm.store import Ref
 from mcbm.tasks import (
     Assemble,

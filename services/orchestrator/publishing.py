@@ -7,8 +7,8 @@ from typing import Any
 from mcbm.artifacts.run import Run
 from mcbm.progress import Progress
 from mcbm.run_folder import History, RunFolder, Version
-from mcbm.services.orchestrator.metrics import run_metrics
-from mcbm.services.orchestrator.report import REPORT, write_report
+from mcbm.services.report import REPORT, write_report
+from mcbm.services.report.metrics import run_metrics
 from mcbm.store import FolderBlobs, Ref, Store
 
 

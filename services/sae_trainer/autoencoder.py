@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
 
 _BLOCK = 1024  # images whose activations are held densely at once
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mcbm.products import linear, sparse_rows
+from mcbm.numerics.matmul import linear, sparse_rows
 from mcbm.services.sae_trainer.autoencoder import Sae, boundaries, positive
 
 

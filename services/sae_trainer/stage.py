@@ -8,14 +8,14 @@ from torch import Tensor
 
 from mcbm.artifacts.concepts import Dictionary, SaeHealth
 from mcbm.artifacts.data import Features
-from mcbm.compute import DTYPES
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
+from mcbm.numerics.device import DTYPES
 from mcbm.services.sae_trainer.autoencoder import Sae
 from mcbm.services.sae_trainer.census import Census, take_census
 from mcbm.services.sae_trainer.pruning import Validation, prune
 from mcbm.services.sae_trainer.training import Trained, train_sae
-from mcbm.settings import SaeSettings
+from mcbm.settings.run import SaeSettings
 from mcbm.tasks import TrainSae
 
 _SAMPLE = 8192  # images that set the scale, and that pruning is judged on

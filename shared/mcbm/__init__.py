@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mcbm.services.inference.explanation import Explanation
     from mcbm.services.inference.predictor import Predictor, load
     from mcbm.services.orchestrator.api import fit
-    from mcbm.services.orchestrator.review.api import review
+    from mcbm.services.review.api import review
 
 __all__ = ["Explanation", "McbmError", "Predictor", "elastic_net", "fit", "load", "ncc", "nec", "review"]
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import torch
 
-from mcbm.compute import best_device
 from mcbm.llm.endpoint import Endpoint
+from mcbm.numerics.device import best_device
 from mcbm.progress import Progress, Silent
 from mcbm.store import Artifact, Ref, Store
 from mcbm.store.artifact import A

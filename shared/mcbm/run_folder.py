@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from mcbm.artifacts.model import Gallery, Model
 from mcbm.artifacts.run import Run
 from mcbm.errors import InputError, NotFoundError
-from mcbm.images import is_litter
+from mcbm.images.decode import is_litter
 from mcbm.store import FolderBlobs, Ref, Store
 
 _MARK = ".mcbm"

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mcbm.artifacts.shards import ShardedMatrix
-from mcbm.products import linear
-from mcbm.ranking import Leaders
+from mcbm.numerics.matmul import linear
+from mcbm.numerics.top_k import Leaders
 from mcbm.store import Store
 
 _LEAST_PER_CLASS = 50

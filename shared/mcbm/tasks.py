@@ -17,7 +17,7 @@ from mcbm.artifacts.labels import Labels, Questionnaire, Questions
 from mcbm.artifacts.model import ConceptLayer, Figures, Outcome
 from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails
-from mcbm.settings import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, Precision, SaeSettings
+from mcbm.settings.run import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, Precision, SaeSettings
 from mcbm.store import Ref
 from mcbm.store.artifact import A, Digest
 

@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcbm.ranking import Leaders
+from mcbm.numerics.top_k import Leaders
 from mcbm.sampling import Candidates
 from mcbm.services.annotator.sampling import stratified, targeted_sample
 

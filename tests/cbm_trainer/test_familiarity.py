@@ -6,8 +6,8 @@ from PIL import Image
 
 import mcbm
 from mcbm.run_folder import RunFolder
-from mcbm.sample import CLASSES, draw
 from mcbm.services.cbm_trainer.familiarity import measure_familiarity
+from mcbm.services.cli.drawn_sample import CLASSES, draw
 
 
 def test_a_larger_lossless_drawing_is_familiar_and_a_blank_picture_is_not(sample_run):

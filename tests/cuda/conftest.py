@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from mcbm.compute import best_device
+from mcbm.numerics.device import best_device
 from tests.cuda.pretend import CUDA, pretend_gpu
 
 

@@ -1,5 +1,5 @@
 from benchmarks import gpu as benchmark
-from mcbm.settings import HeadSettings
+from mcbm.settings.run import HeadSettings
 
 
 def test_the_gpu_benchmark_measures_each_figure(gpu):

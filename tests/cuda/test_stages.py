@@ -14,21 +14,21 @@ import torch
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
-from benchmarks.scale_data import Width, generate
-from mcbm import hub
+from benchmarks.harness.scale_data import Width, generate
 from mcbm.artifacts.data import Dataset
 from mcbm.context import Context, perform
-from mcbm.image_text import image_text
 from mcbm.llm.settings import RoundSettings
 from mcbm.llm.tasks import ChooseFirstRound, PlanNaming, PlanRound
+from mcbm.models import hub
+from mcbm.models.backbone.stored import stored_backbone
+from mcbm.models.image_text import image_text
 from mcbm.progress import Silent
 from mcbm.services.cbm_trainer.head.saga import saga
 from mcbm.services.concept_namer.text_cache import embed_texts
 from mcbm.services.inference import predictor
 from mcbm.services.sae_trainer.training import train_sae
-from mcbm.settings import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, SaeSettings
+from mcbm.settings.run import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, SaeSettings
 from mcbm.store import FolderBlobs, Store
-from mcbm.stored_backbone import stored_backbone
 from mcbm.tasks import (
     Assemble,
     ChooseImages,
@@ -128,7 +128,7 @@ def lab(tmp_path_factory, small_data):
 
 @pytest.fixture(scope="module")
 def siglip(tmp_path_factory):
-    """A tiny untrained one. tests/shared/test_image_text.py puts the real one on a real GPU."""
+    """A tiny untrained one. tests/shared/models/test_image_text.py puts the real one on a real GPU."""
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipImageProcessor, SiglipModel
 

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 import mcbm
-from mcbm.sample import CLASSES, PARTS
+from mcbm.services.cli.drawn_sample import CLASSES, PARTS
 
 
 def metrics_of(run):

@@ -13,9 +13,9 @@ import pytest
 from PIL import Image, ImageOps
 
 import mcbm
-from mcbm.sample import CLASSES, draw
-from mcbm.services.inference.sources import RunSource
-from tests.inference.serving import encoded, live
+from mcbm.services.cli.drawn_sample import CLASSES, draw
+from mcbm.services.inference.serving.sources import RunSource
+from tests.inference.live import encoded, live
 
 
 def noise(path, kind="PNG"):

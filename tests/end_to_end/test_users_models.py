@@ -17,7 +17,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import mcbm
-from mcbm.sample import CLASSES, draw
+from mcbm.services.cli.drawn_sample import CLASSES, draw
 
 MEAN, STD = (0.5, 0.5, 0.5), (0.25, 0.25, 0.25)
 SMALL = {"resize": 32, "crop": 32, "mean": MEAN, "std": STD}

@@ -13,9 +13,9 @@ import zipfile
 import pytest
 
 import mcbm
-from mcbm.sample import CLASSES, PARTS
-from mcbm.services.inference.sources import RunSource
-from tests.inference.serving import live
+from mcbm.services.cli.drawn_sample import CLASSES, PARTS
+from mcbm.services.inference.serving.sources import RunSource
+from tests.inference.live import live
 
 
 @pytest.fixture

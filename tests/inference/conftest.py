@@ -1,8 +1,8 @@
 import pytest
 
 import mcbm
-from mcbm.services.inference.sources import RunSource
-from tests.inference.serving import live
+from mcbm.services.inference.serving.sources import RunSource
+from tests.inference.live import live
 
 
 @pytest.fixture(scope="session")

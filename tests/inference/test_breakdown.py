@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcbm.coverage import covering_count
+from mcbm.numerics.coverage import covering_count
 from mcbm.services.inference.breakdown import difference, split
 
 NUMBERS = st.sampled_from([0.0, 1.0, -1.0, 0.5]) | st.floats(-50, 50, allow_subnormal=False, width=32)

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from mcbm.errors import InputError
 from mcbm.services.cli.main import app
-from tests.inference.serving import assert_same, publish_changed
+from tests.inference.live import assert_same, publish_changed
 
 
 def mcbm(*arguments, **options):

@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
-from mcbm.backbone.runtime import Backbone
-from mcbm.sample import CLASSES, PARTS, draw
+from mcbm.models.backbone.runtime import Backbone
 from mcbm.services.activation_extractor.models import load_classifier
+from mcbm.services.cli.drawn_sample import CLASSES, PARTS, draw
 from mcbm.services.inference.predictor import Predictor
-from tests.inference.serving import encoded
+from tests.inference.live import encoded
 
 MARGIN = 168  # on each side of a wide image
 

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 from mcbm.errors import InputError, NotFoundError
-from mcbm.images import decode
+from mcbm.images.decode import decode
 from mcbm.services.inference.predictor import Predictor
-from tests.inference.serving import assert_same, encoded
+from tests.inference.live import assert_same, encoded
 
 
 def features_of(predictor, photo):

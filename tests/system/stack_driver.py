@@ -7,8 +7,8 @@ import time
 import httpx
 import psutil
 
-from mcbm.service_settings import S3Settings
-from mcbm.services.orchestrator.local_stack import DATA_BUCKET
+from mcbm.services.cli.local_stack import DATA_BUCKET
+from mcbm.settings.service import S3Settings
 from mcbm.store import Store
 from mcbm.store.s3 import S3Blobs
 

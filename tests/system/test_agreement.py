@@ -17,10 +17,10 @@ import pytest
 from google.protobuf.json_format import ParseDict
 
 import mcbm
-from benchmarks.serve_processes import mcbm_serve, torchserve
-from mcbm.images import find_images
+from benchmarks.harness.serve_processes import mcbm_serve, torchserve
+from mcbm.images.decode import find_images
 from mcbm.rpc.v1 import inference_pb2 as pb
-from tests.inference.serving import as_json, assert_same, without_empty
+from tests.inference.live import as_json, assert_same, without_empty
 
 KEY = "sesame"
 OPTIONS = {"top_k": 3, "tau": 0.9, "scores": True}

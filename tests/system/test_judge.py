@@ -5,13 +5,13 @@ import json
 import pytest
 
 import mcbm
-from mcbm import hub
 from mcbm.errors import InputError
+from mcbm.models import hub
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
 from mcbm.services.orchestrator.auditing import audit
-from mcbm.services.orchestrator.review.draft import Draft
-from mcbm.settings import RunSettings
+from mcbm.services.review.draft import Draft
+from mcbm.settings.run import RunSettings
 
 JUDGE = "google/siglip-base-patch16-224"
 

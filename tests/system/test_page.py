@@ -8,9 +8,9 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import mcbm
-from mcbm.sample import CLASSES, draw
-from mcbm.services.inference.sources import RunSource
-from tests.inference.serving import encoded, live, publish_changed
+from mcbm.services.cli.drawn_sample import CLASSES, draw
+from mcbm.services.inference.serving.sources import RunSource
+from tests.inference.live import encoded, live, publish_changed
 
 SCRIPT = "<script>alert(1)</script>"
 IMAGE = draw(CLASSES["delta"], random.Random(3)).image

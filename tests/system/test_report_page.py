@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.orchestrator.report.variants import HOSTILE, Variant
+from tests.report.variants import HOSTILE, Variant
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,8 @@ import pytest
 
 import mcbm
 from mcbm.run_folder import RunFolder
-from mcbm.service_settings import STAGE_SERVICES
-from mcbm.services.orchestrator.local_stack import DATA_BUCKET, Stack
+from mcbm.services.cli.local_stack import DATA_BUCKET, Stack
+from mcbm.settings.service import STAGE_SERVICES
 from mcbm.store.s3 import S3Blobs
 from tests.system.stack_driver import (
     HTTP,

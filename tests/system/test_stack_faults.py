@@ -16,11 +16,11 @@ from mcbm.llm.settings import LlmSettings
 from mcbm.llm.tasks import LabelWithLlm
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
-from mcbm.service_settings import STAGE_SERVICES
-from mcbm.services.orchestrator.llm_plan import llm_of
-from mcbm.services.orchestrator.local_stack import Stack
-from mcbm.services.orchestrator.remote import Remote
-from mcbm.services.orchestrator.spending import Purse
+from mcbm.services.cli.local_stack import Stack
+from mcbm.services.orchestrator.llm.budget import Purse
+from mcbm.services.orchestrator.llm.plan import llm_of
+from mcbm.services.orchestrator.runners.remote import Remote
+from mcbm.settings.service import STAGE_SERVICES
 from mcbm.store import FolderBlobs, Ref, Store
 from tests.llm_server import PRICES, Album, LlmServer
 from tests.system.stack_driver import call, copy_to_bucket, ended, events, kill, run_processes, start, store_of, until

@@ -10,8 +10,8 @@ import torch
 
 from mcbm.artifacts.shards import Matrix
 from mcbm.errors import InputError, UnavailableError
-from mcbm.service_settings import S3Settings
-from mcbm.services.orchestrator.local_stack import Stack
+from mcbm.services.cli.local_stack import Stack
+from mcbm.settings.service import S3Settings
 from mcbm.store import FolderBlobs, Store
 from mcbm.store.s3 import S3Blobs
 from tests.system.stack_driver import kill, s3_settings

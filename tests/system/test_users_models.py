@@ -18,10 +18,10 @@ from PIL import Image
 from safetensors.torch import load_file
 from torchvision.datasets import ImageFolder
 
-from mcbm import hub
-from mcbm.sample import CLASSES, draw, write_sample
+from mcbm.models import hub
+from mcbm.services.cli.drawn_sample import CLASSES, draw, write_sample
 from mcbm.services.cli.main import app
-from tests.inference.serving import encoded
+from tests.inference.live import encoded
 
 KEPT = ("alfa", "bravo", "echo")  # every pair of a red circle, a blue square and a green triangle
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcbm import images
 from mcbm.errors import InputError, NotFoundError
+from mcbm.images import decode
 from mcbm.progress import Progress
 from mcbm.services.activation_extractor.intake.duplicates import remove_duplicates
 from mcbm.services.activation_extractor.intake.files import check_damage, read_files
@@ -83,7 +83,7 @@ def _list(data: Path) -> Listing:
         raise InputError(f"Cannot read {data}: {error.strerror}. Pass a folder of class folders, or a CSV.") from error
     if data.is_dir():
         return list_folder(data.absolute())
-    if data.suffix.lower() in images.SUFFIXES | {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"}:
+    if data.suffix.lower() in decode.SUFFIXES | {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"}:
         raise InputError(f"{data} is neither a folder nor a CSV. Pass a folder of class folders, unpacked, or a CSV.")
     return list_table(data)
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from mcbm import images
 from mcbm.errors import InputError, McbmError
+from mcbm.images import decode
 from mcbm.progress import Progress
 from mcbm.services.activation_extractor.intake.records import Entry, Skipped, some
 
@@ -46,8 +46,8 @@ def _read_batch(entries: list[Entry]) -> list[Skipped]:
     damaged = []
     for entry in entries:
         try:
-            data = images.read_bytes(entry.path)
-            images.probe(data)
+            data = decode.read_bytes(entry.path)
+            decode.probe(data)
             entry.digest = hashlib.sha256(data).hexdigest()
         except McbmError as error:
             damaged.append(Skipped(entry.name, str(error)))

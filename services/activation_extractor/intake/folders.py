@@ -4,8 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from mcbm import images
 from mcbm.errors import InputError
+from mcbm.images import decode
 from mcbm.services.activation_extractor.intake.names import class_name, printable, split_named
 from mcbm.services.activation_extractor.intake.records import Entry, Listing, Skipped, counted, some
 from mcbm.splits import Split
@@ -26,10 +26,10 @@ def list_folder(data: Path) -> Listing:
     tree: dict[str, list[_File]] = defaultdict(list)
     loose: list[_File] = []
     tables, depth = [], len(data.parts)
-    for path in images.find_files(data):
+    for path in decode.find_files(data):
         name = printable("/".join(path.parts[depth:]))
         folders = name.split("/")[:-1]
-        if images.is_image(path):
+        if decode.is_image(path):
             (tree[folders[0]] if folders else loose).append(_File(path, name, folders))
         elif not path.exists():
             listing.skipped.append(Skipped(name, "The link leads nowhere."))
@@ -58,7 +58,7 @@ def list_folder(data: Path) -> Listing:
     parents = [data / name for name, split in splits.items() if split == "train"] or [data]
     present = {class_name(entry.label) for entry in listing.entries}
     names = [printable(path.name) for parent in parents for path in sorted(parent.iterdir()) if path.is_dir()]
-    if empty := [name for name in names if not images.is_litter(name) and class_name(name) not in present]:
+    if empty := [name for name in names if not decode.is_litter(name) and class_name(name) not in present]:
         listing.notes.append(f"Folders without images are not classes: {some(empty)}.")
     return listing
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mcbm.backbone.runtime import Backbone
-from mcbm.backbone.spec import BackboneSpec
 from mcbm.errors import InputError
-from mcbm.preprocess import Preprocess, PreprocessOverride
+from mcbm.images.preprocess import Preprocess, PreprocessOverride
+from mcbm.models.backbone.runtime import Backbone
+from mcbm.models.backbone.spec import BackboneSpec
 from mcbm.services.activation_extractor.models.sources import Source, open_model
 from mcbm.services.activation_extractor.models.split import as_features, linear_head, logits_of
 from mcbm.services.activation_extractor.models.trace import UntraceableError, trace

@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 
 from mcbm.errors import InputError
-from mcbm.preprocess import Preprocess
+from mcbm.images.preprocess import Preprocess
 from mcbm.services.activation_extractor.models.checkpoint import State, read_checkpoint, require_match, without_prefix
 from mcbm.services.activation_extractor.models.transforms import (
     SET_BY_HAND,

@@ -10,10 +10,10 @@ from typing import Any
 
 from torch import nn
 
-from mcbm import hub
-from mcbm.backbone.spec import Family
 from mcbm.errors import InputError, NotFoundError, UnavailableError
-from mcbm.preprocess import Preprocess
+from mcbm.images.preprocess import Preprocess
+from mcbm.models import hub
+from mcbm.models.backbone.spec import Family
 from mcbm.services.activation_extractor.models.checkpoint import MismatchError, load_checkpoint
 from mcbm.services.activation_extractor.models.transforms import from_timm, from_transform
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mcbm.backbone.graph import Graph, Node, PerImage, Ref
-from mcbm.backbone.operations import COPIES
+from mcbm.models.backbone.graph import Graph, Node, PerImage, Ref
+from mcbm.models.backbone.operations import COPIES
 
 _SQUASHES = {"softmax", "log_softmax", "sigmoid"}
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mcbm.backbone.graph import INPUT, Graph, Node, PerImage, Ref, leaves, substitute
-from mcbm.backbone.operations import OPERATIONS
+from mcbm.models.backbone.graph import INPUT, Graph, Node, PerImage, Ref, leaves, substitute
+from mcbm.models.backbone.operations import OPERATIONS
 
 # All become `reshape`, which takes any memory layout and, unlike a bare `squeeze()`, a batch of one.
 _RESHAPES = {"reshape", "view", "_unsafe_view", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"}

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from mcbm.errors import InputError
-from mcbm.preprocess import Preprocess
+from mcbm.images.preprocess import Preprocess
 
 # These change a type or a mode, not a picture. The comparison at the end holds them to that.
 _NEUTRAL = {"ToTensor", "MaybeToTensor", "PILToTensor", "MaybePILToTensor", "ToImage", "ToDtype", "ConvertImageDtype"}

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
+from mcbm.numerics.softmax_regression import SoftmaxRegression
 from mcbm.progress import Progress
 from mcbm.services.cbm_trainer.head.ncc import ncc
 from mcbm.services.cbm_trainer.head.path import ACTIVITY, Choice
 from mcbm.services.cbm_trainer.head.problem import Head
-from mcbm.softmax_regression import SoftmaxRegression
 
 _RIDGE = 3e-4
 _CANDIDATES = 160  # concepts per class, so that the curvature takes classes × 160² numbers

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from mcbm.numerics.sparse_linear import Support, exp_
 from mcbm.services.cbm_trainer.head.problem import Problem
-from mcbm.support import Support, exp_
 
 
 class WorkingSet(Support):

@@ -2,8 +2,8 @@
 
 import torch
 
-from mcbm.coverage import covering_count
 from mcbm.errors import InputError
+from mcbm.numerics.coverage import covering_count
 from mcbm.services.cbm_trainer.head.inputs import Array, as_finite, as_scores
 from mcbm.services.cbm_trainer.head.ncc_cpu import most_weights, total_count
 

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from mcbm.coverage import covering_count
+from mcbm.numerics.coverage import covering_count
 
 _ALLOWANCE, _CEILING = 32_000, 32_767  # in units; the ceiling is the largest int16
 _TINY = 1e-25  # the least sum whose scale cannot overflow float32

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from mcbm.errors import InputError
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
 from mcbm.progress import Progress, Silent
 from mcbm.services.cbm_trainer.head.elastic_net import MAX_ITERATIONS, minimise
 from mcbm.services.cbm_trainer.head.inputs import as_labels, as_scores

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mcbm.errors import InputError
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
+from mcbm.numerics.sparse_linear import as_design, chunk_images
 from mcbm.services.cbm_trainer.head.inputs import Array, as_finite, as_labels, as_penalty, as_scores, as_shares
-from mcbm.support import as_design, chunk_images
 
 KEPT_BYTES = 2**30  # chunks beyond this are normalised again on every pass
 HELD = 1e30  # the L1 factor of a weight held at zero: finite, so that its product with 0 is 0

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from mcbm.artifacts.phrasebook import Phrasebook
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
 from mcbm.store import Artifact, Ref
 
 

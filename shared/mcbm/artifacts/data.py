@@ -7,8 +7,8 @@ from pydantic import Field
 from torch import Tensor
 
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
-from mcbm.backbone.spec import BackboneSpec
-from mcbm.products import linear
+from mcbm.models.backbone.spec import BackboneSpec
+from mcbm.numerics.matmul import linear
 from mcbm.splits import SPLITS, Split
 from mcbm.store import Artifact, Ref
 

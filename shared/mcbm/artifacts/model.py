@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 from mcbm.artifacts.familiarity import Familiarity
-from mcbm.backbone.spec import BackboneSpec
-from mcbm.products import linear
-from mcbm.settings import Precision
+from mcbm.models.backbone.spec import BackboneSpec
+from mcbm.numerics.matmul import linear
+from mcbm.settings.run import Precision
 from mcbm.store import Artifact, Ref
 
 

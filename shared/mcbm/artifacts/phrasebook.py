@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
-from mcbm.products import linear
+from mcbm.numerics.matmul import linear
 from mcbm.store import Artifact
 
 # All in the model's logits.

@@ -19,7 +19,7 @@ from mcbm.llm.artifacts import (
     UnitNames,
 )
 from mcbm.llm.settings import GridSettings, Prices, RoundSettings
-from mcbm.settings import LayerSettings, Precision
+from mcbm.settings.run import LayerSettings, Precision
 from mcbm.store import Ref
 from mcbm.tasks import Task
 

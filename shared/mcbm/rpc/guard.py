@@ -11,10 +11,10 @@ from grpc import StatusCode
 from grpc.aio import ServicerContext
 from prometheus_client import Counter, Histogram
 
-from mcbm.access import Access
 from mcbm.errors import McbmError
-from mcbm.logs import log
 from mcbm.rpc.status import status_of
+from mcbm.serving.access import Access
+from mcbm.serving.logs import log
 
 _HEALTH = "/grpc.health.v1.Health/"
 _MAX_DETAILS = 2000  # characters; clients drop trailers of more than 8 kB

@@ -8,9 +8,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from mcbm.access import Access
 from mcbm.errors import UnavailableError
 from mcbm.rpc.guard import Guard
+from mcbm.serving.access import Access
 
 _MAX_CONNECTION_AGE_S = 60  # Clients look for new replicas only when a connection closes.
 

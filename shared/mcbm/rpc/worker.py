@@ -19,20 +19,20 @@ from grpc.aio import ServicerContext
 from prometheus_client import Counter, Gauge
 from pydantic import BaseModel
 
-from mcbm import hub
-from mcbm.compute import best_precision
 from mcbm.context import Context, Stages, perform
 from mcbm.errors import BusyError, McbmError, UnavailableError
-from mcbm.http import create_app, http_server
 from mcbm.llm.tasks import MergeNames, PaidTask
-from mcbm.logs import log, log_context
+from mcbm.models import hub
+from mcbm.numerics.device import best_precision
 from mcbm.progress import Cancelled
 from mcbm.rpc.server import grpc_server
 from mcbm.rpc.task_messages import MAX_MESSAGE_BYTES, RUN_METADATA, from_request, request_type, service_descriptor
 from mcbm.rpc.v1 import task_pb2_grpc
 from mcbm.rpc.v1.task_pb2 import ArtifactRef, DescribeRequest, DescribeResponse, TaskUpdate
-from mcbm.service_settings import ServiceSettings
-from mcbm.shutdown import stop_signal
+from mcbm.serving.http import create_app, http_server
+from mcbm.serving.logs import log, log_context
+from mcbm.serving.shutdown import stop_signal
+from mcbm.settings.service import ServiceSettings
 from mcbm.store import Ref
 from mcbm.tasks import ImageTextModel, Task
 

@@ -10,7 +10,7 @@ from minio import Minio
 from minio.error import InvalidResponseError, S3Error, ServerError
 
 from mcbm.errors import InputError, UnavailableError
-from mcbm.service_settings import S3Settings
+from mcbm.settings.service import S3Settings
 from mcbm.store.blobs import check_name
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ import torchvision
 from safetensors.torch import save_file
 from torch import nn
 
-from mcbm import hub
 from mcbm.errors import InputError, NotFoundError
-from mcbm.preprocess import Preprocess, PreprocessOverride
+from mcbm.images.preprocess import Preprocess, PreprocessOverride
+from mcbm.models import hub
 from mcbm.services.activation_extractor.models import load_classifier
 
 NAME = "timm/test_resnet"

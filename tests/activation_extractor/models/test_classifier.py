@@ -7,10 +7,10 @@ from torch import nn
 from torchvision import transforms
 from torchvision.transforms import v2
 
-from mcbm.backbone.runtime import Backbone
-from mcbm.backbone.spec import BackboneSpec
 from mcbm.errors import InputError, NotFoundError
-from mcbm.preprocess import Preprocess
+from mcbm.images.preprocess import Preprocess
+from mcbm.models.backbone.runtime import Backbone
+from mcbm.models.backbone.spec import BackboneSpec
 from mcbm.services.activation_extractor.models import load_classifier
 
 IMAGE = Image.fromarray(np.random.default_rng(3).integers(256, size=(45, 71, 3), dtype=np.uint8))

@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcbm.backbone.spec import BackboneSpec
 from mcbm.errors import InputError
-from mcbm.preprocess import Preprocess
+from mcbm.images.preprocess import Preprocess
+from mcbm.models.backbone.spec import BackboneSpec
 from mcbm.services.activation_extractor.models import Classifier, NoHead, align_head, check_head, load_classifier
 
 SPEC = BackboneSpec(family="timm", architecture="a", name="mine", preprocess=Preprocess(), width=1)

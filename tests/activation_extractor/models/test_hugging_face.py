@@ -5,9 +5,9 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from mcbm.backbone.runtime import Backbone
 from mcbm.errors import InputError
-from mcbm.preprocess import PreprocessOverride
+from mcbm.images.preprocess import PreprocessOverride
+from mcbm.models.backbone.runtime import Backbone
 from mcbm.services.activation_extractor.models import load_classifier
 
 IMAGE = Image.fromarray(np.random.default_rng(3).integers(256, size=(45, 71, 3), dtype=np.uint8))

@@ -154,7 +154,7 @@ def test_a_class_without_images_is_never_predicted(draw):
 def test_chunks_that_are_not_kept_give_the_same_head(draw, monkeypatch):
     scores, labels = draw(900, 40, 8)
     whole = elastic_net(scores, labels, 0.02)
-    monkeypatch.setattr("mcbm.support.CPU_CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr("mcbm.numerics.sparse_linear.CPU_CHUNK_ELEMENTS", 1)
     monkeypatch.setattr(problem, "KEPT_BYTES", 1000)
 
     chunked = elastic_net(scores, labels, 0.02)

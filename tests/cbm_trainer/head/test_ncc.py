@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcbm.coverage import covering_count
 from mcbm.errors import InputError
+from mcbm.numerics.coverage import covering_count
 from mcbm.services.cbm_trainer.head.ncc import ncc, nec
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from mcbm.config import fit_settings
 from mcbm.errors import InputError, McbmError
 from mcbm.llm.endpoint import Endpoint
 from mcbm.llm.ledger import Account, Charge, Share
 from mcbm.llm.settings import OPENAI_URL, Prices
 from mcbm.llm.usage import Tokens
+from mcbm.settings.files import fit_settings
 from mcbm.store import FolderBlobs
 
 PRICES, WORST = Prices(input=1, output=1), Tokens(calls=1, input=3_000_000)

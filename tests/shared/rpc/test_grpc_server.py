@@ -6,9 +6,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from mcbm import errors
-from mcbm.access import Access
 from mcbm.rpc.server import grpc_server
 from mcbm.rpc.status import error_from
+from mcbm.serving.access import Access
 
 
 @contextlib.asynccontextmanager

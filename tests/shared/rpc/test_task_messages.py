@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from mcbm.errors import InputError
 from mcbm.llm.tasks import Terms
 from mcbm.rpc.task_messages import from_request, request_type, service_descriptor, to_request
-from mcbm.service_settings import STAGE_SERVICES
+from mcbm.settings.service import STAGE_SERVICES
 from mcbm.store import Ref
 from mcbm.store.artifact import Digest
 from mcbm.tasks import ImageTextModel, TrainSae

@@ -10,7 +10,7 @@ from mcbm.artifacts.labels import Labels
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails, photo_shards
 from mcbm.context import Context, perform
 from mcbm.errors import InputError, NotFoundError, UnavailableError
-from mcbm.settings import SaeSettings
+from mcbm.settings.run import SaeSettings
 from mcbm.store import FolderBlobs, Ref, Store
 from mcbm.tasks import TrainSae
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from packaging.utils import canonicalize_name
 
-from mcbm.service_settings import STAGE_SERVICES, OrchestratorSettings, S3Settings, ServiceSettings
+from mcbm.settings.service import STAGE_SERVICES, OrchestratorSettings, S3Settings, ServiceSettings
 from tests.system.cluster import images
 
 TARGETS = [*(service.replace("_", "-") for service in STAGE_SERVICES), "inference", "orchestrator"]

@@ -14,8 +14,8 @@ import httpx
 import pytest
 import yaml
 
-from mcbm.service_settings import S3Settings
-from mcbm.services.orchestrator import demand
+from mcbm.services.orchestrator.runs import demand
+from mcbm.settings.service import S3Settings
 from mcbm.store.s3 import S3Blobs
 from tests.system.cluster.control_plane import Release, eventually, running
 from tests.system.cluster.metrics_adapter import relaying

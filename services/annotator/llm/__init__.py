@@ -1,0 +1,1 @@
+"""Labelling with a multimodal LLM."""

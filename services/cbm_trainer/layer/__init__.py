@@ -1,0 +1,1 @@
+"""The concept layer: fitting it, and checking each concept."""

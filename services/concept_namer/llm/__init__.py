@@ -1,0 +1,1 @@
+"""Naming with a multimodal LLM."""

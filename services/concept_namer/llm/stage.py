@@ -1,0 +1,140 @@
+"""Name units with a multimodal LLM."""
+
+import json
+import threading
+from collections import Counter
+
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mcbm.artifacts.concepts import Concept, Concepts
+from mcbm.context import Context
+from mcbm.llm import prompts
+from mcbm.llm.artifacts import NameEmbeddings, NamingPlan, UnitExamples, UnitName, UnitNames
+from mcbm.llm.caller import Caller, paid
+from mcbm.llm.grids import draw_grid, grid_size, naming_columns
+from mcbm.llm.requests import Embedding, Picture, fingerprint, picture_name
+from mcbm.llm.responses import ANSWERED, MALFORMED, Unusable
+from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
+from mcbm.models.backbone.stored import stored_backbone
+from mcbm.services.concept_namer.ban import ClassNameBan
+from mcbm.services.concept_namer.examples import choose_examples, highlighted
+from mcbm.services.concept_namer.llm.text_model import embed_names
+from mcbm.services.concept_namer.merging import merge
+
+_UNITS_PER_SHARD = 32
+_SAMPLE = 50_000  # training images that rank the units. Rows are ordered by hash, so the first are a fair sample
+_NAME_TRIES = 3  # for a name that gives no class away
+_NAMES_PER_CALL = 96
+_backbone = threading.Lock()  # shards overlap, and share one backbone
+
+
+def plan_naming(task: PlanNaming, context: Context) -> NamingPlan:
+    store = context.store
+    features, dictionary = store.load(task.features), store.load(task.dictionary)
+    units = torch.arange(len(dictionary.decoder))
+    if task.coverage < 1:
+        blocks = features.matrix.blocks(store, features.rows("train", _SAMPLE))
+        activity = sum((dictionary.activations(block).sum(0) for _, block in blocks), torch.zeros(len(units)))
+        units = useful_units(activity * dictionary.peak, dictionary.decoder, features.head_weight, task.coverage)
+    examples = choose_examples(features, dictionary, task.examples, task.seed, context)
+    shards = [
+        UnitExamples(
+            units=group,
+            strong=[examples[unit].strong.tolist() for unit in group],
+            inactive=[examples[unit].inactive.tolist() for unit in group],
+        )
+        for group in (part.tolist() for part in units.split(_UNITS_PER_SHARD))
+    ]
+    return NamingPlan(shards=[store.save(shard) for shard in shards])
+
+
+def useful_units(activity: Tensor, decoder: Tensor, head: Tensor, coverage: float) -> Tensor:
+    """The fewest units that make up `coverage` of all units' effect on the differences between the class logits.
+
+    `activity` is (units,) summed activations, `decoder` (units, width) and `head` (classes, width).
+    """
+    effect, order = (activity * (decoder @ (head - head.mean(0)).T).norm(dim=1)).sort(descending=True)
+    return torch.sort(order[: int((effect.cumsum(0) < coverage * effect.sum()).sum()) + 1]).values
+
+
+@paid(UnitNames)
+def name_with_llm(task: NameWithLlm, context: Context, caller: Caller) -> UnitNames:
+    store = context.store
+    features, examples = store.load(task.features), store.load(task.examples)
+    ban = ClassNameBan(features.classes)
+    rows = [strong + inactive for strong, inactive in zip(examples.strong, examples.inactive, strict=True)]
+    drawn: list[bytes] = []
+
+    def draw(index: int) -> bytes:
+        with _backbone:
+            if not drawn:  # all at once, and only if some reply is missing
+                backbone = stored_backbone(features.backbone, store, context.device, task.precision)
+                directions = store.load(task.dictionary).decoder[examples.units]
+                dimmed = highlighted([torch.tensor(part) for part in rows], directions, features, backbone, store)
+                drawn.extend([draw_grid(images, naming_columns(len(images)), task.pixels) for images in dimmed])
+        store.blobs.put(picture_name(fingerprint(drawn[index])), drawn[index])  # saliency may differ on other hardware
+        return drawn[index]
+
+    def name(index: int) -> tuple[UnitName | None, str]:
+        unit, count, columns = examples.units[index], len(rows[index]), naming_columns(len(rows[index]))
+        identity = json.dumps([task.features.digest, task.dictionary.digest, unit, rows[index], task.pixels])
+        picture = Picture(identity, *grid_size(count, columns, task.pixels), lambda: draw(index))
+        banned: list[str] = []
+        replies: list[str] = []
+        for _ in range(_NAME_TRIES):
+            request = prompts.naming(task.domain, picture, len(examples.strong[index]), count, columns, banned)
+            asked = caller.ask(request, prompts.read_name)
+            replies += asked.replies
+            if asked.value is None:
+                return None, asked.outcome
+            text, kind = asked.value
+            if not text:
+                return None, "nameless"
+            if not ban.offence(text):
+                return UnitName(unit=unit, name=text, kind=kind, replies=replies), ANSWERED
+            banned.append(text)
+        return None, "banned"
+
+    results = caller.each(name, range(len(rows)))
+    return UnitNames(names=[named for named, _ in results if named], outcomes=Counter(end for _, end in results))
+
+
+class _Vector(BaseModel):
+    index: int
+    embedding: list[float]
+
+
+class _Vectors(BaseModel):
+    data: list[_Vector]
+
+
+@paid(NameEmbeddings)
+def embed_with_server(task: EmbedNames, context: Context, caller: Caller) -> NameEmbeddings:
+    def embed(texts: list[str]) -> Tensor | None:
+        def parse(response: str) -> Tensor:
+            try:
+                vectors = {item.index: item.embedding for item in _Vectors.model_validate_json(response).data}
+                return torch.tensor([vectors[index] for index in range(len(texts))])
+            except (ValidationError, KeyError, ValueError):
+                raise Unusable(MALFORMED) from None
+
+        return caller.ask(Embedding(texts), parse).value
+
+    starts = range(0, len(task.names), _NAMES_PER_CALL)
+    parts = caller.each(embed, [task.names[start : start + _NAMES_PER_CALL] for start in starts])
+    whole = [part for part in parts if part is not None]
+    return NameEmbeddings(values=normalize(torch.cat(whole), dim=1) if len(whole) == len(parts) else None)
+
+
+def merge_names(task: MergeNames, context: Context) -> Concepts:
+    named = [item for ref in task.names for item in context.store.load(ref).names]
+    if isinstance(task.embeddings, str):
+        embeddings: Tensor | None = embed_names([item.name for item in named], task.embeddings)
+    else:
+        embeddings = context.store.load(task.embeddings).values
+    assert embeddings is not None
+    concepts = [Concept(name=item.name, units=[item.unit], kind=item.kind) for item in named]
+    return Concepts(concepts=merge(concepts, embeddings, task.cosine), dictionary=task.dictionary, namer=task.namer)

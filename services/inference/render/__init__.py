@@ -1,0 +1,1 @@
+"""Explanations as pictures, files and words."""

@@ -1,0 +1,1 @@
+"""REST, gRPC and the web page, over one handler."""

@@ -1,0 +1,1 @@
+"""What a run needs to use an LLM: its tasks, its budget and its records."""

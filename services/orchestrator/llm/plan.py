@@ -1,0 +1,109 @@
+"""The LLM's tasks for given settings. A run does them, and a dry run looks up which of them are stored."""
+
+from mcbm.artifacts.concepts import Concepts, Dictionary
+from mcbm.artifacts.data import Features
+from mcbm.artifacts.labels import Questions
+from mcbm.llm.artifacts import NameEmbeddings, NamingPlan, Trial, UnitNames
+from mcbm.llm.settings import OPENAI_URL, GridSettings, LlmSettings
+from mcbm.llm.tasks import (
+    ChooseFirstRound,
+    EmbedNames,
+    Llm,
+    MergeNames,
+    NameWithLlm,
+    PlanNaming,
+    SplitQuestions,
+    TryLlm,
+)
+from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.settings.run import Precision, RunSettings
+from mcbm.store import Ref
+from mcbm.tasks import ChooseImages
+
+_REASONING_TOKENS = 4000
+
+
+def llm_of(settings: LlmSettings, trial: Trial | None) -> Llm:
+    """Until the trial shows otherwise, the model may need room to reason."""
+    assert settings.model is not None
+    url, room = settings.url or OPENAI_URL, _REASONING_TOKENS if trial is None or trial.reasons else 0
+    return Llm(
+        url=url,
+        model=settings.model,
+        strict=settings.strict,
+        attempts=settings.attempts,
+        temperature=settings.temperature,
+        reasoning_effort=settings.reasoning_effort,
+        reasoning_tokens=room if settings.reasoning_tokens is None else settings.reasoning_tokens,
+        limit_parameter=settings.limit_parameter or ("max_completion_tokens" if url == OPENAI_URL else "max_tokens"),
+    )
+
+
+def grid_of(settings: LlmSettings, trial: Trial | None) -> GridSettings:
+    return settings.grid.model_copy(update={"reference": False}) if trial and trial.one_image else settings.grid
+
+
+def trial_task(settings: LlmSettings) -> TryLlm:
+    images = 2 if settings.labels and settings.grid.reference else 1
+    return TryLlm.model_validate({"llm": llm_of(settings, None), "pixels": settings.grid.pixels, "images": images})
+
+
+def naming_plan_task(features: Ref[Features], dictionary: Ref[Dictionary], settings: RunSettings) -> PlanNaming:
+    examples, coverage = settings.llm.examples, settings.llm.unit_coverage
+    return PlanNaming(
+        features=features, dictionary=dictionary, examples=examples, coverage=coverage, seed=settings.seed
+    )
+
+
+def naming_tasks(
+    features: Ref[Features],
+    dictionary: Ref[Dictionary],
+    plan: NamingPlan,
+    llm: Llm,
+    settings: RunSettings,
+    precision: Precision,
+) -> list[NameWithLlm]:
+    return [
+        NameWithLlm(
+            llm=llm,
+            features=features,
+            dictionary=dictionary,
+            examples=shard,
+            domain=settings.domain,
+            pixels=settings.llm.grid.pixels,
+            precision=precision,
+        )
+        for shard in plan.shards
+    ]
+
+
+def embedding_task(names: list[str], llm: Llm, model: str) -> EmbedNames:
+    return EmbedNames(llm=llm.model_copy(update={"model": model}), names=names)
+
+
+def merging_task(
+    dictionary: Ref[Dictionary],
+    names: list[Ref[UnitNames]],
+    embeddings: Ref[NameEmbeddings] | str,
+    llm: Llm,
+    settings: RunSettings,
+) -> MergeNames:
+    cosine = settings.namer.merge_cosine
+    return MergeNames(dictionary=dictionary, names=names, embeddings=embeddings, cosine=cosine, namer=llm.model)
+
+
+def first_questions(
+    features: Ref[Features], concepts: Ref[Concepts], settings: RunSettings, runner: Runner
+) -> list[Ref[Questions]]:
+    """The first round, or the paper's whole sample."""
+    seed = settings.seed
+    if settings.llm.in_rounds:
+        chosen = runner.run(
+            ChooseFirstRound(features=features, concepts=concepts, settings=settings.llm.rounds, seed=seed)
+        )
+    else:
+        # The local annotator's thousands of random labels are free. Here they would not be.
+        sample = settings.annotator.model_copy(update={"random_labels": 0})
+        whole = runner.run(ChooseImages(features=features, concepts=concepts, settings=sample, seed=seed))
+        chosen = runner.run(SplitQuestions(questionnaire=whole))
+    return runner.store.load(chosen).shards

@@ -1,0 +1,153 @@
+"""A version of a run with edits that are not published yet."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from mcbm.artifacts.concepts import Concept
+from mcbm.artifacts.labels import Labels
+from mcbm.artifacts.model import ConceptLayer
+from mcbm.artifacts.run import Labelled, Run
+from mcbm.context import Context
+from mcbm.errors import InputError, NotFoundError
+from mcbm.progress import Progress
+from mcbm.services.concept_namer.ban import ClassNameBan
+from mcbm.services.orchestrator.auditing import audit
+from mcbm.services.orchestrator.modelling import build_model
+from mcbm.services.orchestrator.runners.embedded import Embedded
+from mcbm.settings.run import RunSettings
+from mcbm.store import Ref, Store
+from mcbm.tasks import TrainLayer
+
+MAX_NAME = 200
+
+
+def tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def loosely(name: str) -> str:
+    """Equal for names that a reader would take for one."""
+    return tidy(unicodedata.normalize("NFKC", name)).casefold()
+
+
+def quoted(names: Iterable[str], most: int = 6) -> str:
+    listed = list(names)
+    return ", ".join(map(repr, listed[:most])) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+class Draft:
+    """Edits change `concepts` and `labels`, and add to `notes`. The rest describes the version that they start from.
+
+    A concept is known by its *source*, its position in `concepts`, which never changes.
+    """
+
+    def __init__(self, store: Store, run: Run, progress: Progress) -> None:
+        self.store, self.run, self.runner = store, run, Embedded(Context(store, progress))
+        self.outcome = store.load(run.outcome)
+        self.model, self.features = store.load(self.outcome.model), store.load(run.features)
+        known = {name: value for name, value in run.settings.items() if name in RunSettings.model_fields}
+        # The features were computed at the fit's precision, whatever this machine would choose.
+        self.settings = RunSettings.model_validate(known | {"precision": self.model.precision})
+        self._named, self._ban = store.load(run.concepts), ClassNameBan(self.features.classes)
+        self.concepts, self.labels = list(self._named.concepts), list(run.labels)
+        self.notes: list[str] = []
+
+    def sources(self) -> dict[str, int]:
+        """The concepts that are not banned, by loose name."""
+        return {loosely(item.name): source for source, item in enumerate(self.concepts) if not item.banned}
+
+    def find(self, name: str) -> int:
+        sources, key = self.sources(), loosely(name)
+        if key in sources:
+            return sources[key]
+        if any(loosely(concept.name) == key for concept in self.concepts):
+            raise NotFoundError(f"{name!r} has been banned. `mcbm concepts undo` takes edits back.")
+        close = [self.concepts[sources[match]].name for match in difflib.get_close_matches(key[:MAX_NAME], sources)]
+        advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "`mcbm concepts list` names them."
+        raise NotFoundError(f"The run has no concept {name[:MAX_NAME]!r}. {advice}")
+
+    def find_all(self, names: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(map(self.find, names)))
+
+    def names(self, sources: Iterable[int]) -> list[str]:
+        return [self.concepts[source].name for source in sources]
+
+    def objection(self, name: str) -> str | None:
+        """Why no concept may have this name."""
+        if not 0 < len(name) <= MAX_NAME or any(unicodedata.category(mark) in ("Cc", "Cs") for mark in name):
+            return f"a name has 1 to {MAX_NAME} printable characters"
+        label = self._ban.offence(name)
+        return None if label is None else f"{name!r} gives away the class {label!r}"
+
+    def free_name(self, name: str, owner: int | None = None) -> str:
+        """The name as it will be kept, if it is allowed and no concept but `owner` has it."""
+        name = tidy(name)
+        if objection := self.objection(name):
+            raise InputError(f"That cannot be a concept's name: {objection}. Say what is seen.")
+        if self.sources().get(loosely(name), owner) != owner:
+            raise InputError(f"There is a concept {name!r} already. Choose another name, or ban or merge that one.")
+        return name
+
+    def change(self, source: int, **fields: object) -> None:
+        self.concepts[source] = self.concepts[source].model_copy(update=fields)
+
+    def append(self, concept: Concept) -> int:
+        self.concepts.append(concept)
+        return len(self.concepts) - 1
+
+    def ban(self, sources: Iterable[int], spare: Iterable[int] = ()) -> None:
+        """Their duplicates go too, or one would take over and the model would use the same signal by another name."""
+        banned, spared = set(sources), set(spare)
+        twins = [item.source for item in self.model.dropped if item.twin in banned]
+        twins = [twin for twin in twins if twin not in banned and twin not in spared and not self.concepts[twin].banned]
+        if twins:
+            self.notes.append(f"Also banned, as the same signal under another name: {quoted(self.names(twins))}.")
+        for source in (*banned, *twins):
+            self.change(source, banned=True)
+
+    def labels_of(self, sources: Sequence[int]) -> list[Labels]:
+        """The parts of the shards that are about these concepts, in order. Only one whole shard is held at a time."""
+        wanted, shards = torch.tensor(sources, dtype=torch.long), map(self.store.load, self.labels)
+        return [some_of(shard, own) for shard in shards if (own := torch.isin(shard.concepts, wanted)).any()]
+
+    def by_people(self) -> dict[int, Labels]:
+        """The shards that people labelled, by their place in `labels`."""
+        return {place: self.store.load(ref) for place, ref in enumerate(self.labels) if self._is_a_persons(ref)}
+
+    def _is_a_persons(self, labels: Ref[Labels]) -> bool:
+        return bool(self.store.field(labels, "standing") == "person")
+
+    def add_labels(self, *shards: Labels) -> None:
+        """Later labels override earlier ones, so a person's are kept after every model's."""
+        refs = [*self.labels, *(self.store.save(shard) for shard in shards if len(shard.rows))]
+        self.labels = sorted(refs, key=self._is_a_persons)
+
+    def labelled(self) -> Labelled:
+        if not self.sources():
+            raise InputError("That would leave the model with no concept. Keep at least one.")
+        fields = {name: getattr(self.run, name) for name in Labelled.model_fields}
+        named = self.store.save(self._named.model_copy(update={"concepts": self.concepts}))
+        return Labelled(**fields | {"concepts": named, "labels": self.labels})
+
+    def checked(self) -> ConceptLayer:
+        """The concepts that pass their checks, even in a run that keeps those that fail."""
+        labelled = self.labelled()
+        task = TrainLayer(
+            features=labelled.features,
+            concepts=labelled.concepts,
+            labels=labelled.labels,
+            audits=audit(labelled, self.settings, self.runner),
+            settings=self.settings.layer.model_copy(update={"drop_failed": True}),
+        )
+        return self.store.load(self.runner.run(task))
+
+    def build(self) -> Ref[Run]:
+        return build_model(self.labelled(), self.settings, self.runner, baselines=self.run.baselines)
+
+
+def some_of(shard: Labels, chosen: torch.Tensor) -> Labels:
+    """The pairs where `chosen`, (pairs,), is true."""
+    return shard.model_copy(update={name: value[chosen] for name, value in shard if isinstance(value, torch.Tensor)})

@@ -1,0 +1,1 @@
+"""From a user's image files to a model's pixels."""

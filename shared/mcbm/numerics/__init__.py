@@ -1,0 +1,1 @@
+"""Tensor routines that several services share, and the hardware that they run on."""
