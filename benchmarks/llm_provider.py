@@ -24,7 +24,7 @@ from mcbm.progress import Silent
 from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
 from mcbm.services.cli.drawn_sample import CLASSES, PARTS, write_sample
 from mcbm.services.orchestrator.llm import plan as llm_plan
-from mcbm.services.orchestrator.llm.budget import Purse
+from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.pipeline import find_units
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.settings.files import fit_settings
@@ -40,15 +40,15 @@ def try_provider(model: str, url: str, strict: bool, work: Path) -> dict[str, ob
     runner = Embedded(
         Context(store, photos=LocalPhotos(prepared.catalog.photos), llm=Endpoint.for_user(settings.llm.url))
     )
-    purse = Purse(settings.llm, runner, "0" * 32)
-    trial = store.load(purse.run(llm_plan.trial_task(settings.llm)))
+    budget = Budget(settings.llm, runner, "0" * 32)
+    trial = store.load(budget.run(llm_plan.trial_task(settings.llm)))
     asking = llm_plan.llm_of(settings.llm, trial)
     features, dictionary = find_units(prepared.save(store), settings, runner)
 
     examples = store.load(store.load(runner.run(llm_plan.naming_plan_task(features, dictionary, settings))).shards[0])
     plan = NamingPlan(shards=[store.save(UnitExamples(**{name: values[:3] for name, values in examples}))])
     naming = llm_plan.naming_tasks(features, dictionary, plan, asking, settings, runner.precision(settings))
-    named = store.load(purse.run(naming[0]))
+    named = store.load(budget.run(naming[0]))
 
     images, shapes = store.load(features), PARTS[:2]
     truth = torch.tensor([[shape in CLASSES[images.classes[label]] for label in images.labels] for shape in shapes])
@@ -65,7 +65,7 @@ def try_provider(model: str, url: str, strict: bool, work: Path) -> dict[str, ob
         grid=settings.llm.grid,
         seed=0,
     )
-    answers = store.load(purse.run(labelling))
+    answers = store.load(budget.run(labelling))
     return {
         "saw_the_trial_picture": trial.saw,
         "names": [item.name for item in named.names],

@@ -13,7 +13,7 @@ _IMAGES_PER_SHARD = 1024
 def by_image(concepts: Tensor, random: Tensor, targeted: Sequence[Tensor] = ()) -> Iterator[Questions]:
     """Ask each of `concepts` about the `random` rows, which all share, and about its own `targeted` rows.
 
-    The local model judges an image against every phrase at once, so all questions about an image share a shard.
+    The local model assesses an image against every phrase at once, so all questions about an image share a shard.
     """
     own, order = torch.cat([random[:0], *targeted]).sort(stable=True)
     owners = torch.repeat_interleave(torch.tensor([len(part) for part in targeted], dtype=torch.long))[order]

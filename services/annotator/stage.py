@@ -43,9 +43,9 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
     verdicts = torch.empty(len(rows), len(concepts), dtype=torch.int8)
     degrees = torch.empty(verdicts.shape, dtype=torch.float16)
     for positions, images in store.load(task.embeddings).blocks(store, rows):
-        judgement = book.judge(images.to(context.device))
-        verdicts[positions] = judgement.verdicts[:, phrases].cpu()
-        degrees[positions] = judgement.probabilities[:, phrases].half().cpu()
+        assessment = book.assess(images.to(context.device))
+        verdicts[positions] = assessment.verdicts[:, phrases].cpu()
+        degrees[positions] = assessment.probabilities[:, phrases].half().cpu()
     return Labels(
         **dict(questions),
         values=verdicts[places, columns],

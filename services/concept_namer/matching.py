@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mcbm.artifacts.labels import ABSENT, PRESENT, clarity, has_both_answers
-from mcbm.artifacts.phrasebook import Judgement
+from mcbm.artifacts.phrasebook import Assessment
 from mcbm.numerics.matmul import linear
 
 _LEAST_SUPPORT = 0.3  # the share of a unit's strong images on which its name must be present
@@ -29,20 +29,20 @@ class Match(NamedTuple):
 
 
 class Tally:
-    """Sums up the local model's judgements of all units' examples, which arrive in any order."""
+    """Sums up the local model's assessments of all units' examples, which arrive in any order."""
 
     def __init__(self, units: int, phrases: int, device: torch.device) -> None:
         self._counts = torch.zeros(2, units, device=device)  # inactive, then strong
         self._probabilities = torch.zeros(2, units, phrases, device=device)
         self._present, self._lag = torch.zeros(2, units, phrases, device=device)
 
-    def add(self, units: Tensor, judgement: Judgement, *, strong: bool) -> None:
-        """`units`, (images,), says whose example each judged image is."""
+    def add(self, units: Tensor, assessment: Assessment, *, strong: bool) -> None:
+        """`units`, (images,), says whose example each assessed image is."""
         self._counts[int(strong)] += units.bincount(minlength=len(self._lag))
-        self._probabilities[int(strong)].index_add_(0, units, judgement.probabilities)
+        self._probabilities[int(strong)].index_add_(0, units, assessment.probabilities)
         if strong:
-            self._present.index_add_(0, units, (judgement.verdicts == PRESENT).float())
-            self._lag.index_add_(0, units, judgement.lag)
+            self._present.index_add_(0, units, (assessment.verdicts == PRESENT).float())
+            self._lag.index_add_(0, units, assessment.lag)
 
     def contrasts(self) -> Tensor:
         """How well each phrase fits each unit, (units, phrases); 0 or less where it does not.
@@ -74,7 +74,7 @@ def best_matches(contrasts: Tensor) -> list[Match]:
     return [Match(unit, int(phrases[unit])) for unit in order[values[order] > 0].tolist()]
 
 
-def distinct_matches(contrasts: Tensor, sample: Judgement) -> list[Match]:
+def distinct_matches(contrasts: Tensor, sample: Assessment) -> list[Match]:
     """Like `best_matches`, but a unit whose phrase is taken may have another that fits it well.
 
     A phrase counts as taken when its twin on the `sample` of images is, because two names for one signal would claim
@@ -99,7 +99,7 @@ def distinct_matches(contrasts: Tensor, sample: Judgement) -> list[Match]:
     return [Match(*pair) for pair in named.items()] + rest
 
 
-def _originals(sample: Judgement, profiles: Tensor, offered: Tensor) -> Tensor:
+def _originals(sample: Assessment, profiles: Tensor, offered: Tensor) -> Tensor:
     """For each phrase, the clear-cut phrase that it merely echoes, or else itself.
 
     An echo is only ever found with its original: "red oval" on some of the red circles, "star" on the yellow stars.

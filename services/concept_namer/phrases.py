@@ -61,7 +61,7 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
 
 
 def find_siblings(task: FindSiblings, context: Context) -> Concepts:
-    """Let the local model judge concepts by their names alone, wherever the names came from."""
+    """Let the local model label concepts by their names alone, wherever the names came from."""
     named, book = context.store.load(task.concepts), context.store.load(task.phrasebook)
     known = {text.casefold() for text in book.texts}
     if new := [name for name in dict.fromkeys(named.names) if name.casefold() not in known]:
@@ -103,7 +103,7 @@ def _extended(book: Phrasebook, names: list[str], model: ImageTextModel, context
 
 
 def _embed(phrases: Sequence[Phrase], model: ImageTextModel, context: Context) -> tuple[Tensor, Tensor]:
-    """For judging, and bare. A caption and the bare phrase together agree better with people than either alone."""
+    """For assessing images, and bare. A caption and the bare phrase together agree better with people than either alone."""
     captions = embed_texts([phrase.prompt for phrase in phrases], model, context)
     bare = embed_texts([phrase.text for phrase in phrases], model, context)
     return logit_scale(model) * normalize(captions + bare, dim=1), bare

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mcbm.artifacts.concepts import Concept, Concepts, Dictionary
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.phrasebook import Judgement, Phrasebook
+from mcbm.artifacts.phrasebook import Assessment, Phrasebook
 from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
@@ -26,11 +26,11 @@ _SAMPLE = 4096
 def name_locally(task: NameLocally, context: Context) -> Concepts:
     store, settings = context.store, task.settings
     features, dictionary, book = store.load(task.features), store.load(task.dictionary), store.load(task.phrasebook)
-    judge, embeddings = book.to(context.device), store.load(task.embeddings)
-    contrasts = _contrasts(task, features, dictionary, judge, embeddings, context)
+    on_device, embeddings = book.to(context.device), store.load(task.embeddings)
+    contrasts = _contrasts(task, features, dictionary, on_device, embeddings, context)
     if settings.distinct:
         images = embeddings.take(store, features.rows("train", _SAMPLE))
-        sample = Judgement(*(part.cpu() for part in judge.judge(images.to(context.device))))
+        sample = Assessment(*(part.cpu() for part in on_device.assess(images.to(context.device))))
         matches = distinct_matches(among_clear(contrasts, sample.verdicts), sample)
     else:
         matches = best_matches(contrasts)
@@ -65,7 +65,7 @@ def _contrasts(
         for positions, images in embeddings.blocks(store, rows):
             if active and regions is not None:
                 images = torch.stack([images[:, 0], images[torch.arange(len(images)), regions[positions]]], dim=1)
-            tally.add(units[positions].to(device), book.judge(images.to(device)), strong=active)
+            tally.add(units[positions].to(device), book.assess(images.to(device)), strong=active)
             context.progress.update(task.activity, done := done + len(images), len(strong) + len(inactive))
     return tally.contrasts().mul_(book.nameable).cpu()
 

@@ -71,7 +71,7 @@ def _random_names(labelled: Labelled, count: int, settings: RunSettings, runner:
     """
     store, judge = runner.store, local_judge(labelled, settings, runner)
     book, features = store.load(judge.phrasebook), store.load(labelled.features)
-    verdicts = book.judge(store.load(judge.embeddings).take(store, features.rows("train", 2048))).verdicts
+    verdicts = book.assess(store.load(judge.embeddings).take(store, features.rows("train", 2048))).verdicts
     usable = (book.nameable & has_both_answers(verdicts)).nonzero()[:, 0]
     drawn = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(settings.seed))[:count]]
     concepts = [Concept(name=book.texts[phrase], units=[]) for phrase in drawn.tolist()]

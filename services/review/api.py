@@ -14,7 +14,7 @@ from mcbm.services.orchestrator.publishing import publish, show
 from mcbm.services.review import edits
 from mcbm.services.review.adding import add_table
 from mcbm.services.review.draft import Draft
-from mcbm.services.review.results import Change, Entry, Exported, Standing, Step
+from mcbm.services.review.results import Change, Entry, Exported, Step, Summary
 from mcbm.services.review.sheets import export_sheet, import_sheet
 
 
@@ -146,8 +146,8 @@ class Review:
         return Change(
             edit=edit,
             version=self._history().current,
-            before=Standing.of(start.outcome, start.model),
-            after=Standing.of(outcome, model),
+            before=Summary.of(start.outcome, start.model),
+            after=Summary.of(outcome, model),
             gained=[name for name in has if name not in had],
             lost={
                 name: reasons.get(source, "this version lacks it") for name, source in had.items() if name not in has

@@ -26,7 +26,7 @@ class Entry(Result, frozen=True):
     dropped: str | None = None  # why the model does not have it
 
 
-class Standing(Result, frozen=True):
+class Summary(Result, frozen=True):
     """One version's figures."""
 
     validation_accuracy: float
@@ -36,7 +36,7 @@ class Standing(Result, frozen=True):
     weak: int  # of those
 
     @classmethod
-    def of(cls, outcome: Outcome, model: Model) -> "Standing":
+    def of(cls, outcome: Outcome, model: Model) -> "Summary":
         figures, used = outcome.metrics["model"], model.head_weight.any(0).tolist()
         return cls(
             validation_accuracy=figures["validation"]["accuracy"],
@@ -52,8 +52,8 @@ class Change(Result, frozen=True):
 
     edit: str
     version: int  # the one that is now current
-    before: Standing
-    after: Standing
+    before: Summary
+    after: Summary
     gained: list[str]  # names that the model did not have before
     lost: dict[str, str]  # names that it no longer has, and why
     notes: list[str]

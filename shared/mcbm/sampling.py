@@ -9,16 +9,16 @@ from torch.nn.functional import normalize
 
 from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.numerics.matmul import linear
-from mcbm.numerics.top_k import Leaders
+from mcbm.numerics.top_k import TopK
 from mcbm.store import Store
 
 _LEAST_PER_CLASS = 50
 
 
 class Candidates(NamedTuple):
-    strong: Leaders  # active images, by activation
-    near: Leaders  # inactive images, by cosine to the strong ones
-    random: Leaders  # inactive images, in a random order
+    strong: TopK  # active images, by activation
+    near: TopK  # inactive images, by cosine to the strong ones
+    random: TopK  # inactive images, in a random order
     active: Tensor  # (columns,) how many images are active
 
 
@@ -38,7 +38,7 @@ def find_candidates(
 
     Nearness is the mean cosine to a column's `anchors` strongest images.
     """
-    strong, near, random = (Leaders(columns, size) for _ in range(3))
+    strong, near, random = (TopK(columns, size) for _ in range(3))
     active = torch.zeros(columns, dtype=torch.long)
     for positions, features in matrix.blocks(store, rows):
         values = activations(features.to(device))

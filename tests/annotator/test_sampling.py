@@ -2,15 +2,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcbm.numerics.top_k import Leaders
+from mcbm.numerics.top_k import TopK
 from mcbm.sampling import Candidates
 from mcbm.services.annotator.sampling import stratified, targeted_sample
 
 
 def ranked(rows):
-    leaders = Leaders(1, len(rows))
-    leaders.add(-torch.arange(len(rows))[:, None].float(), torch.tensor(rows))
-    return leaders
+    top = TopK(1, len(rows))
+    top.add(-torch.arange(len(rows))[:, None].float(), torch.tensor(rows))
+    return top
 
 
 def candidates(active):

@@ -2,36 +2,36 @@ import torch
 from PIL import Image
 
 from mcbm.artifacts.concepts import Concept
-from mcbm.artifacts.phrasebook import Judgement
+from mcbm.artifacts.phrasebook import Assessment
 from mcbm.services.concept_namer.examples import dim, saliency
 from mcbm.services.concept_namer.matching import Tally, among_clear, best_matches, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 
 
-def judged(*columns, lag=0.0):
-    """A judgement in which each column, of 0s and 1s, says where a phrase is present."""
+def assessed(*columns, lag=0.0):
+    """An assessment in which each column, of 0s and 1s, says where a phrase is present."""
     present = torch.tensor(columns).T
-    return Judgement(0.9 * present, present.to(torch.int8), torch.zeros(present.shape) + torch.tensor(lag))
+    return Assessment(0.9 * present, present.to(torch.int8), torch.zeros(present.shape) + torch.tensor(lag))
 
 
 def contrast(strong, inactive):
     """For the second of two units. The first has no examples."""
     tally = Tally(2, strong.lag.shape[1], torch.device("cpu"))
-    for judgement, active in ((strong, True), (inactive, False)):
-        tally.add(torch.ones(len(judgement.lag), dtype=torch.long), judgement, strong=active)
+    for assessment, active in ((strong, True), (inactive, False)):
+        tally.add(torch.ones(len(assessment.lag), dtype=torch.long), assessment, strong=active)
     assert not tally.contrasts()[0].any()
     return tally.contrasts()[1]
 
 
 def test_a_name_must_be_on_several_strong_images_and_not_on_the_inactive_ones():
-    strong = judged([1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 0, 0])
-    inactive = judged([0, 0], [1, 1], [0, 0])
+    strong = assessed([1, 1, 1, 1], [1, 1, 1, 1], [1, 0, 0, 0])
+    inactive = assessed([0, 0], [1, 1], [0, 0])
 
     assert contrast(strong, inactive).tolist() == [torch.tensor(0.9), 0, 0]
 
 
 def test_the_fuller_description_wins_a_tie():
-    values = contrast(judged([1, 1], [1, 1], lag=[2.0, 0.0]), judged([0, 0], [0, 0]))
+    values = contrast(assessed([1, 1], [1, 1], lag=[2.0, 0.0]), assessed([0, 0], [0, 0]))
 
     assert best_matches(values[None]) == [(0, 1)]
 
@@ -41,7 +41,7 @@ def test_a_unit_that_no_phrase_fits_has_no_name():
 
 
 def test_a_unit_whose_name_is_taken_gets_another_only_if_it_fits_well():
-    sample = judged([1, 1, 0, 0, 0, 0], [0, 1, 1, 0, 1, 0], [0, 0, 0, 1, 1, 0])
+    sample = assessed([1, 1, 0, 0, 0, 0], [0, 1, 1, 0, 1, 0], [0, 0, 0, 1, 1, 0])
     contrasts = torch.tensor([[0.6, 0, 0], [0.5, 0.4, 0], [0.5, 0, 0.04]])
 
     assert sorted(distinct_matches(contrasts, sample)) == [(0, 0), (1, 1), (2, 0)]
@@ -51,7 +51,7 @@ def test_a_twin_or_an_echo_of_a_taken_name_joins_it():
     circle, echo = [1] * 6 + [0] * 14, [1] * 3 + [0] * 17
     contrasts = torch.tensor([[0.8, 0, 0], [0, 0.7, 0], [0, 0, 0.7]])
 
-    assert distinct_matches(contrasts, judged(circle, circle, echo)) == [(0, 0), (1, 0), (2, 0)]
+    assert distinct_matches(contrasts, assessed(circle, circle, echo)) == [(0, 0), (1, 0), (2, 0)]
 
 
 def test_a_phrase_that_is_mostly_a_close_call_names_nothing():

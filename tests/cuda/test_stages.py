@@ -244,15 +244,15 @@ def test_local_labelling(lab, gpu):
     assert_close(found.degrees, expected.degrees, atol=2e-3, rtol=0)
 
 
-def test_judging_with_several_domains(lab, gpu):
+def test_assessing_with_several_domains(lab, gpu):
     book = lab.store.load(lab.world.local.phrasebook)
     book = book.model_copy(update={"domain_sizes": [160, 152], "cue_sizes": [4, 4]})
     images = lab.store.load(lab.world.local.embeddings).take(lab.store, torch.arange(50))
 
     with gpu() as device:
-        found = book.to(device).judge(images.to(device)).probabilities.cpu()
+        found = book.to(device).assess(images.to(device)).probabilities.cpu()
 
-    assert_close(found, book.judge(images).probabilities, atol=1e-3, rtol=0)
+    assert_close(found, book.assess(images).probabilities, atol=1e-3, rtol=0)
 
 
 def test_planning_rounds_of_labelling(lab, gpu):

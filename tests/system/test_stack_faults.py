@@ -17,7 +17,7 @@ from mcbm.llm.tasks import LabelWithLlm
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
 from mcbm.services.cli.local_stack import Stack
-from mcbm.services.orchestrator.llm.budget import Purse
+from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.llm.plan import llm_of
 from mcbm.services.orchestrator.runners.remote import Remote
 from mcbm.settings.service import STAGE_SERVICES
@@ -153,7 +153,7 @@ def label(stack, llm, survivors):
     run, store, settings = survivors[0]["first"], store_of(stack), LlmSettings(**LLM, url=llm.url)
     addresses = {service: stack.environment[f"MCBM_{service.upper()}_ADDRESS"] for service in STAGE_SERVICES}
     runner = Remote(store, Silent(), addresses, key=stack.key, run="scaling", demand=lambda *_: None, patience=120)
-    purse, rows, marks = Purse(settings, runner, uuid.uuid4().hex), torch.arange(36), torch.ones(36, dtype=torch.bool)
+    budget, rows, marks = Budget(settings, runner, uuid.uuid4().hex), torch.arange(36), torch.ones(36, dtype=torch.bool)
     questions = store.save(Questions(concepts=torch.zeros_like(rows), rows=rows, targeted=marks, random=marks))
     task = {"features": run.features, "concepts": run.concepts, "questions": questions, "grid": settings.grid}
 
@@ -161,7 +161,7 @@ def label(stack, llm, survivors):
         domains = (uuid.uuid4().hex for _ in range(shards))  # so that no reply is stored yet
         tasks = [LabelWithLlm(llm=llm_of(settings, None), references=None, domain=d, seed=0, **task) for d in domains]
         began, before = time.monotonic(), len(llm.calls)
-        answers = purse.map(tasks)
+        answers = budget.map(tasks)
         seconds = time.monotonic() - began
         assert all((store.load(store.load(ref).labels).values != UNLABELLED).all() for ref in answers)
         assert list(questions_in(llm.calls[before:]).values()) == [1] * 4 * shards

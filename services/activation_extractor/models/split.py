@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mcbm.models.backbone.graph import Graph, Node, PerImage, Ref
+from mcbm.models.backbone.graph import Graph, Node, Operand, PerImage
 from mcbm.models.backbone.operations import COPIES
 
 _SQUASHES = {"softmax", "log_softmax", "sigmoid"}
@@ -49,7 +49,7 @@ def linear_head(graph: Graph, name: str) -> LinearHead | None:
     if node.kind != "add" and isinstance(other, int | float):
         scale = other if node.kind == "mul" else 1 / other
         return LinearHead(first.inputs, first.weight * scale, first.bias * scale)
-    if node.kind == "add" and isinstance(other, Ref) and (second := linear_head(graph, other.name)):
+    if node.kind == "add" and isinstance(other, Operand) and (second := linear_head(graph, other.name)):
         weight = torch.cat([first.weight, second.weight], dim=1)
         return LinearHead(first.inputs + second.inputs, weight, first.bias + second.bias)
     return None
@@ -62,14 +62,14 @@ def as_features(graph: Graph, names: list[str]) -> Graph:
     """
     nodes = dict(graph.nodes)
 
-    def add(op: str, args: dict[str, Any], width: int) -> Ref:
+    def add(op: str, args: dict[str, Any], width: int) -> Operand:
         name = f"features{len(nodes)}"
         nodes[name] = Node(op, args, [2, width])
-        return Ref(name)
+        return Operand(name)
 
     parts = []
     for name in names:
-        ref, shape = Ref(name), nodes[name].shape
+        ref, shape = Operand(name), nodes[name].shape
         if nodes[name].pooled:
             width = prod(shape[1:])
             parts.append(add("reshape.default", {"self": ref, "shape": [PerImage(1), width]}, width))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mcbm.models.backbone.graph import INPUT, Graph, Node, PerImage, Ref, leaves, substitute
+from mcbm.models.backbone.graph import INPUT, Graph, Node, Operand, PerImage, leaves, substitute
 from mcbm.models.backbone.operations import OPERATIONS
 
 # All become `reshape`, which takes any memory layout and, unlike a bare `squeeze()`, a batch of one.
@@ -70,7 +70,7 @@ class _Recorder(TorchDispatchMode):
         given = dict(zip((arg.name for arg in func._schema.arguments), args, strict=False)) | kwargs
         named = {arg.name: given.get(arg.name, arg.default_value) for arg in func._schema.arguments}
         refs = substitute(named, self._ref)
-        dynamic = any(isinstance(leaf, Ref) and leaf.name in self.dynamic for leaf in leaves(refs))
+        dynamic = any(isinstance(leaf, Operand) and leaf.name in self.dynamic for leaf in leaves(refs))
         result = func(*args, **kwargs)
         if kind in _READS and dynamic:
             raise UntraceableError("it takes decisions in Python from the values in an image")
@@ -99,7 +99,7 @@ class _Recorder(TorchDispatchMode):
             name = self.names[id(leaf)] = f"w{len(self.weights)}"
             self.weights[name] = leaf.detach()
             self._alive.append(leaf)
-        return Ref(self.names[id(leaf)])
+        return Operand(self.names[id(leaf)])
 
     def _add(self, op: str, args: dict[str, Any], result: Any, dynamic: bool) -> None:
         name = f"n{len(self.nodes)}"
@@ -110,7 +110,7 @@ class _Recorder(TorchDispatchMode):
             self.dynamic.add(name)
         if isinstance(result, list | tuple):
             for index, part in enumerate(result):
-                self._add("item", {"results": Ref(name), "index": index}, part, dynamic)
+                self._add("item", {"results": Operand(name), "index": index}, part, dynamic)
 
 
 def _merge(two: Any, three: Any) -> Any:

@@ -12,7 +12,7 @@ from mcbm.context import Context
 from mcbm.errors import InputError, McbmError
 from mcbm.llm import prompts
 from mcbm.llm.artifacts import Answers, AskedGrid, Trial
-from mcbm.llm.caller import Asked, Caller, paid
+from mcbm.llm.caller import Caller, Parsed, paid
 from mcbm.llm.grids import draw_grid
 from mcbm.llm.packing import Page, pack
 from mcbm.llm.pages import page_request, thumbnails
@@ -32,7 +32,7 @@ def try_llm(task: TryLlm, context: Context, caller: Caller) -> Trial:
     draw = cache(lambda: draw_grid([Image.new("RGB", (side, side), _COLOUR)], 1, side, numbered=False))
     picture = Picture(f"trial {side}", side, side, draw)
 
-    def attempt(images: int) -> Asked[tuple[str, str]]:
+    def attempt(images: int) -> Parsed[tuple[str, str]]:
         return caller.ask(prompts.trial([picture] * images), lambda response: (content(response), response))
 
     images: int = task.images
@@ -68,7 +68,7 @@ def label_with_llm(task: LabelWithLlm, context: Context, caller: Caller) -> Answ
     rows = {row for page in pages for row in (*page.rows, *strongest[page.concepts[0]])}
     jpegs = thumbnails(store.load(task.features), rows, store)
 
-    def ask(page: Page) -> Asked[list[list[int]]]:
+    def ask(page: Page) -> Parsed[list[list[int]]]:
         request = page_request(page, strongest[page.concepts[0]], names, jpegs, task.domain, task.grid)
         return caller.ask(request, partial(prompts.read_labels, concepts=len(page.concepts), count=len(page.rows)))
 

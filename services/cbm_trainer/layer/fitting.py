@@ -1,6 +1,8 @@
 """The concept layer: one linear model per concept, on its labelled images only.
 
-Nothing here takes class labels or black-box outputs, so they cannot leak into the concepts.
+Class labels and black-box outputs never enter its loss. That does not keep the classes out: a fine-tuned backbone's
+features carry them, so a concept's score can say more about the class than its name does. The within-class AUC and the
+baselines measure how much.
 """
 
 from collections.abc import Callable

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.label_table import Answers
+from mcbm.artifacts.label_table import LabelIndex
 from mcbm.artifacts.labels import UNLABELLED, Labels, Standing, has_both_answers
 from mcbm.context import Context
 from mcbm.services.cbm_trainer.layer.checks import Finding, Opinion, examine, known
@@ -35,10 +35,10 @@ class Learnt(NamedTuple):
     finding: Finding  # of the judge with most authority
 
 
-class _Judge(NamedTuple):
+class _Labeller(NamedTuple):
     name: str
     standing: Standing
-    answers: Answers
+    answers: LabelIndex
 
 
 class _Block(NamedTuple):
@@ -50,8 +50,8 @@ class _Block(NamedTuple):
 class ConceptGroup:
     def __init__(self, concepts: range, features: Features, labels: Sequence[Labels], audits: Sequence[Labels]) -> None:
         self._concepts, self._features = concepts, features
-        self._teachers, self._auditors = _judges(labels, concepts), _judges(audits, concepts)
-        self._answers = self._teachers[0].answers if len(self._teachers) == 1 else Answers(labels, concepts)
+        self._teachers, self._auditors = _labellers(labels, concepts), _labellers(audits, concepts)
+        self._answers = self._teachers[0].answers if len(self._teachers) == 1 else LabelIndex(labels, concepts)
         self._train, self._test = (features.splits == SPLITS.index(split) for split in ("train", "test"))
 
     def learn(self, axes: Axes, settings: LayerSettings, context: Context, total: int) -> list[Learnt]:
@@ -84,8 +84,8 @@ class ConceptGroup:
         ]
 
     def _asked(self, concepts: range) -> Tensor:
-        """The rows that any judge was asked about, rising."""
-        rows = torch.cat([judge.answers.rows(concepts) for judge in self._teachers + self._auditors])
+        """The rows that any labeller was asked about, rising."""
+        rows = torch.cat([labeller.answers.rows(concepts) for labeller in self._teachers + self._auditors])
         return torch.zeros_like(self._train).index_fill_(0, rows, True).nonzero()[:, 0]
 
     def _blocks(self, concepts: range) -> Iterator[range]:
@@ -109,11 +109,11 @@ class ConceptGroup:
         train, unseen = torch.searchsorted(rows, block.train), fit.unseen.cpu()
         logits[train] = unseen - unseen.mean(0) + logits[train].mean(0)
 
-        taught = {judge.name: _opinion(judge, block, rows) for judge in self._teachers}
+        taught = {labeller.name: _opinion(labeller, block, rows) for labeller in self._teachers}
         opinions = list(taught.values())
-        for judge in self._auditors:
-            opinion = _opinion(judge, block, rows)
-            stranger = ~taught[judge.name].asked.any(0) if judge.name in taught else True
+        for labeller in self._auditors:
+            opinion = _opinion(labeller, block, rows)
+            stranger = ~taught[labeller.name].asked.any(0) if labeller.name in taught else True
             opinions.append(opinion._replace(independent=opinion.independent | stranger))
         classes = self._features.labels[rows]
         findings = zip(*(examine(logits, opinion, classes, test) for opinion in opinions), strict=True)
@@ -126,20 +126,24 @@ class ConceptGroup:
         ]
 
 
-def _judges(shards: Sequence[Labels], concepts: range) -> list[_Judge]:
+def _labellers(shards: Sequence[Labels], concepts: range) -> list[_Labeller]:
     by_name: dict[str, list[Labels]] = {}
     for shard in shards:
         by_name.setdefault(shard.annotator, []).append(shard)
-    return [_Judge(name, own[0].standing, Answers(own, concepts)) for name, own in by_name.items()]
+    return [_Labeller(name, own[0].standing, LabelIndex(own, concepts)) for name, own in by_name.items()]
 
 
-def _opinion(judge: _Judge, block: _Block, rows: Tensor) -> Opinion:
-    table, columns, person = judge.answers.table(block.concepts, rows), block.learnable, judge.standing == "person"
+def _opinion(labeller: _Labeller, block: _Block, rows: Tensor) -> Opinion:
+    table, columns, person = (
+        labeller.answers.table(block.concepts, rows),
+        block.learnable,
+        labeller.standing == "person",
+    )
     # Labelling rounds pick the images that the layer finds hardest, on which even a sound concept looks like chance.
     fair = (table.asked if person else table.targeted | table.random)[:, columns]
     values = table.values[:, columns].masked_fill(~fair, UNLABELLED)
     independent = torch.full((int(columns.sum()),), person)
-    return Opinion(judge.name, judge.standing, independent, values, fair, table.random[:, columns])
+    return Opinion(labeller.name, labeller.standing, independent, values, fair, table.random[:, columns])
 
 
 def _decisive(findings: Sequence[Finding | None]) -> Finding:

@@ -9,7 +9,7 @@ from mcbm.artifacts.labels import Questions, has_both_answers
 from mcbm.context import Context
 from mcbm.llm.artifacts import Round
 from mcbm.llm.tasks import PlanRound
-from mcbm.numerics.top_k import Leaders
+from mcbm.numerics.top_k import TopK
 from mcbm.services.cbm_trainer.layer.fitting import fit_concepts
 from mcbm.splits import SPLITS
 
@@ -31,7 +31,7 @@ def plan_round(task: PlanRound, context: Context) -> Round:
     rows = features.rows("train", _POOL)
     logits = torch.cat([layer(block.to(device)).cpu() for _, block in features.matrix.blocks(store, rows)])
     seen = torch.isin(rows[:, None] * stop + torch.arange(first, stop), asked * stop + owners)
-    scores, unsure = logits[:_SAMPLE], Leaders(stop - first, settings.step)
+    scores, unsure = logits[:_SAMPLE], TopK(stop - first, settings.step)
     unsure.add(-logits.abs().masked_fill(seen, torch.inf), rows)
 
     calm = torch.zeros(stop - first, dtype=torch.long)

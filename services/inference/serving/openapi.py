@@ -4,7 +4,7 @@ from typing import Any
 
 from mcbm.images.decode import MAX_BYTES, MAX_PIXELS
 from mcbm.services.inference.serving.limits import MAX_IMAGES
-from mcbm.services.inference.serving.query import Asked
+from mcbm.services.inference.serving.query import QueryOptions
 
 DESCRIPTION = (
     "Predictions explained by a few named concepts. "
@@ -14,7 +14,7 @@ DESCRIPTION = (
 
 OPTIONS = [
     {"name": name, "in": "query", "description": schema.pop("description"), "schema": schema}
-    for name, schema in Asked.model_json_schema()["properties"].items()
+    for name, schema in QueryOptions.model_json_schema()["properties"].items()
 ]
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}

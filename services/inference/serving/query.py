@@ -11,7 +11,7 @@ from mcbm.errors import InputError
 from mcbm.services.inference.question import Options
 
 
-class Asked(BaseModel, extra="forbid"):
+class QueryOptions(BaseModel, extra="forbid"):
     top_k: int = Field(1, description="How many classes to explain", json_schema_extra={"minimum": 1})
     tau: float | None = Field(None, description="The share of the contributions to list: above 0 and at most 1")
     scores: bool = Field(False, description="Add every concept's score, and which concepts are present")
@@ -38,11 +38,11 @@ def from_form(fields: Mapping[str, object]) -> Options:
 
 def _options(pairs: list[tuple[str, str]]) -> Options:
     try:
-        asked = Asked.model_validate({**dict(pairs), "set": [value for name, value in pairs if name == "set"]})
+        given = QueryOptions.model_validate({**dict(pairs), "set": [value for name, value in pairs if name == "set"]})
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])[:80]
         if problem["type"] == "extra_forbidden":
-            raise InputError(f"There is no option {name!r}. Use {', '.join(Asked.model_fields)}.") from None
+            raise InputError(f"There is no option {name!r}. Use {', '.join(QueryOptions.model_fields)}.") from None
         raise InputError(f"{name}: {problem['msg']}.") from None
-    return cast(Options, vars(asked))
+    return cast(Options, vars(given))

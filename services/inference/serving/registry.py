@@ -42,7 +42,7 @@ class ConceptInfo(BaseModel):
     evidence: Evidence | None
 
 
-class Served:
+class Registry:
     """A request keeps the predictor that it began with, so replacing one drops nothing."""
 
     def __init__(self, source: ModelSource, examples: bool = False) -> None:

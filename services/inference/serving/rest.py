@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from mcbm import errors
 from mcbm.services.inference.explanation import Batch, Explanation
 from mcbm.services.inference.serving import openapi
-from mcbm.services.inference.serving.handler import Desk
+from mcbm.services.inference.serving.handler import Handler
 from mcbm.services.inference.serving.limits import MAX_REQUEST_BYTES
 from mcbm.services.inference.serving.query import from_query
 from mcbm.services.inference.serving.registry import ConceptInfo, ModelInfo
@@ -47,7 +47,7 @@ class Examples(BaseModel):
     jpegs: list[str] = Field(description="JPEG files in base64, clearest first")
 
 
-def rest_app(desk: Desk, access: Access, ready: Callable[[], bool] = lambda: True) -> FastAPI:
+def rest_app(handler: Handler, access: Access, ready: Callable[[], bool] = lambda: True) -> FastAPI:
     app = create_app(
         "mcbm",
         access,
@@ -56,35 +56,37 @@ def rest_app(desk: Desk, access: Access, ready: Callable[[], bool] = lambda: Tru
         public=["/", "/page/"],
         max_body_bytes=MAX_REQUEST_BYTES,
     )
-    served = desk.served
+    registry = handler.registry
 
     # These read their own body and query: FastAPI would do all of that before a full server could refuse.
     @app.post("/v1/models/{model}/explain", response_model=Explanation, **_documented(openapi.ONE, openapi.EXPLANATION))
     async def explain(model: ModelName, request: Request) -> Response:
         """Predict an image's class, and list the concepts that decided it."""
-        with desk.admission() as share:
-            uploads = await read_uploads(request, lambda size: desk.hold(share, size=size))
-            return _json(await desk.explain(share, model, uploads, from_query(request.scope["query_string"])))
+        with handler.admission() as admitted:
+            uploads = await read_uploads(request, lambda size: handler.hold(admitted, size=size))
+            return _json(await handler.explain(admitted, model, uploads, from_query(request.scope["query_string"])))
 
     @app.post("/v1/models/{model}/explain-batch", response_model=Batch, **_documented(openapi.MANY, openapi.BATCH))
     async def explain_batch(model: ModelName, request: Request) -> Response:
         """Explain several images. One that cannot be read fails alone."""
-        with desk.admission() as share:
-            uploads = await read_uploads(request, lambda size: desk.hold(share, size=size))
-            return _json(await desk.explain_batch(share, model, uploads, from_query(request.scope["query_string"])))
+        with handler.admission() as admitted:
+            uploads = await read_uploads(request, lambda size: handler.hold(admitted, size=size))
+            return _json(
+                await handler.explain_batch(admitted, model, uploads, from_query(request.scope["query_string"]))
+            )
 
     @app.get("/v1/models", tags=["models"])
     async def list_models() -> Models:
-        return Models(models=served.describe_all())
+        return Models(models=registry.describe_all())
 
     @app.get("/v1/models/{model}", tags=["models"], responses=_UNKNOWN)
     async def get_model(model: ModelName) -> ModelInfo:
-        return served.describe(served.get(model))
+        return registry.describe(registry.get(model))
 
     @app.get("/v1/models/{model}/concepts", tags=["models"], responses=_UNKNOWN)
     async def list_concepts(model: ModelName) -> Concepts:
         """Every concept, with the evidence for its name."""
-        return Concepts(concepts=served.concepts(model))
+        return Concepts(concepts=registry.concepts(model))
 
     @app.get(
         "/v1/models/{model}/concepts/{concept:path}/examples",
@@ -93,15 +95,15 @@ def rest_app(desk: Desk, access: Access, ready: Callable[[], bool] = lambda: Tru
     )
     async def list_examples(model: ModelName, concept: Annotated[str, InPath(description="A name or id")]) -> Examples:
         """Training images that show a concept. The server must have been started with `--examples`."""
-        index, name, files = await served.examples(model, concept)
+        index, name, files = await registry.examples(model, concept)
         return Examples(concept_id=index, name=name, jpegs=[base64.b64encode(file).decode() for file in files])
 
     @app.post("/v1/preview", include_in_schema=False)
     async def preview(request: Request) -> Response:
         """For the page: browsers show no TIFF, and differ on rotation, which would misplace a heat map."""
-        with desk.admission() as share:
-            uploads = await read_uploads(request, lambda size: desk.hold(share, size=size))
-            return Response(await desk.preview(share, uploads), media_type="image/jpeg")
+        with handler.admission() as admitted:
+            uploads = await read_uploads(request, lambda size: handler.hold(admitted, size=size))
+            return Response(await handler.preview(admitted, uploads), media_type="image/jpeg")
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:

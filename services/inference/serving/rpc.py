@@ -10,7 +10,7 @@ from mcbm.errors import InputError
 from mcbm.rpc.v1 import inference_pb2 as pb
 from mcbm.services.inference.question import Options
 from mcbm.services.inference.serving.batcher import Upload
-from mcbm.services.inference.serving.handler import Desk, Share, upload_deadline
+from mcbm.services.inference.serving.handler import Admission, Handler, upload_deadline
 from mcbm.services.inference.serving.limits import MAX_IMAGES
 
 SERVICE = pb.DESCRIPTOR.services_by_name["InferenceService"]
@@ -20,8 +20,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class InferenceService:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._served = desk, desk.served
+    def __init__(self, handler: Handler) -> None:
+        self._handler, self._registry = handler, handler.registry
         self._readers = asyncio.Semaphore(_READERS)
 
     def add_to(self, server: grpc.aio.Server) -> None:
@@ -37,42 +37,44 @@ class InferenceService:
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
 
     async def Explain(self, _: object, context: Context) -> pb.ExplainResponse:
-        with self._desk.admission() as share:
+        with self._handler.admission() as admitted:
             request = pb.ExplainRequest()
-            await self._read(context, share, request)
+            await self._read(context, admitted, request)
             uploads = [Upload(request.name, request.image)]
-            explanation = await self._desk.explain(share, request.model, uploads, _options(request))
+            explanation = await self._handler.explain(admitted, request.model, uploads, _options(request))
         return pb.ExplainResponse(**explanation.model_dump(exclude_none=True))
 
     async def ExplainBatch(self, _: object, context: Context) -> pb.ExplainBatchResponse:
-        with self._desk.admission() as share:
+        with self._handler.admission() as admitted:
             request = pb.ExplainBatchRequest()
-            await self._read(context, share, request)
+            await self._read(context, admitted, request)
             # One past the limit is enough to be refused.
             uploads = [Upload(item.name, item.image) for item in request.images[: MAX_IMAGES + 1]]
-            batch = await self._desk.explain_batch(share, request.model, uploads, _options(request))
+            batch = await self._handler.explain_batch(admitted, request.model, uploads, _options(request))
         return pb.ExplainBatchResponse(**batch.model_dump(exclude_none=True))
 
     async def ListModels(self, request: pb.ListModelsRequest, _: Context) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(models=[info.model_dump() for info in self._served.describe_all()])
+        return pb.ListModelsResponse(models=[info.model_dump() for info in self._registry.describe_all()])
 
     async def GetModel(self, request: pb.GetModelRequest, _: Context) -> pb.GetModelResponse:
-        return pb.GetModelResponse(model=self._served.describe(self._served.get(request.model)).model_dump())
+        return pb.GetModelResponse(model=self._registry.describe(self._registry.get(request.model)).model_dump())
 
     async def ListConcepts(self, request: pb.ListConceptsRequest, _: Context) -> pb.ListConceptsResponse:
-        return pb.ListConceptsResponse(concepts=[info.model_dump() for info in self._served.concepts(request.model)])
+        return pb.ListConceptsResponse(concepts=[info.model_dump() for info in self._registry.concepts(request.model)])
 
     async def ListExamples(self, request: pb.ListExamplesRequest, _: Context) -> pb.ListExamplesResponse:
-        index, name, files = await self._served.examples(request.model, request.concept)
+        index, name, files = await self._registry.examples(request.model, request.concept)
         return pb.ListExamplesResponse(concept_id=index, name=name, jpegs=files)
 
-    async def _read(self, context: Context, share: Share, request: pb.ExplainRequest | pb.ExplainBatchRequest) -> None:
-        self._desk.hold(share, images=1)
+    async def _read(
+        self, context: Context, admitted: Admission, request: pb.ExplainRequest | pb.ExplainBatchRequest
+    ) -> None:
+        self._handler.hold(admitted, images=1)
         async with upload_deadline(), self._readers:
             data = await context.read()
         if not isinstance(data, bytes):
             raise InputError("The call carried no request, or one past the size limit.")
-        self._desk.hold(share, size=len(data))
+        self._handler.hold(admitted, size=len(data))
         try:
             request.ParseFromString(data)
         except DecodeError:

@@ -12,9 +12,9 @@ from mcbm.numerics.cpus import follow_cpu_quota
 from mcbm.numerics.device import best_device
 from mcbm.rpc.server import grpc_server
 from mcbm.services.inference.serving.batcher import Batcher
-from mcbm.services.inference.serving.handler import Desk
+from mcbm.services.inference.serving.handler import Handler
 from mcbm.services.inference.serving.limits import MAX_REQUEST_BYTES, ServeOptions
-from mcbm.services.inference.serving.registry import Served
+from mcbm.services.inference.serving.registry import Registry
 from mcbm.services.inference.serving.rest import rest_app
 from mcbm.services.inference.serving.rpc import SERVICE, InferenceService
 from mcbm.services.inference.serving.solo import Solo
@@ -61,19 +61,19 @@ async def running(
     source: ModelSource, options: ServeOptions, access: Access, workers: int, cpus: int = 1
 ) -> AsyncIterator[Ports]:
     """Serve inside the block. Models are loaded and warm before a port opens."""
-    served, draining = Served(source, options.examples), False
-    await asyncio.to_thread(served.refresh)
+    registry, draining = Registry(source, options.examples), False
+    await asyncio.to_thread(registry.refresh)
     device = best_device().type
     solo = Solo(cpus) if device == "cpu" and cpus > torch.get_num_threads() else None
     with contextlib.closing(Batcher(workers, _LARGEST_BATCH[device], solo)) as batcher:
-        desk = Desk(served, batcher, options.queue)
-        app = rest_app(desk, access, ready=lambda: served.listed and not draining)
-        services = {SERVICE.full_name: InferenceService(desk).add_to}
+        handler = Handler(registry, batcher, options.queue)
+        app = rest_app(handler, access, ready=lambda: registry.listed and not draining)
+        services = {SERVICE.full_name: InferenceService(handler).add_to}
         async with (
             grpc_server(services, access, options.grpc_port, max_message_bytes=MAX_REQUEST_BYTES) as rpc,
             http_server(app, access, options.port) as port,
         ):
-            following = asyncio.create_task(served.follow())
+            following = asyncio.create_task(registry.follow())
             try:
                 yield Ports(port, rpc.port)
             finally:

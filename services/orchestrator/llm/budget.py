@@ -12,7 +12,7 @@ from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.store import Ref
 
 
-class Purse:
+class Budget:
     def __init__(self, settings: LlmSettings, runner: Runner, account: str) -> None:
         self._settings, self._runner = settings, runner
         self.account = Account(runner.store.blobs, account, settings.prices)

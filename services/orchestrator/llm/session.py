@@ -14,7 +14,7 @@ from mcbm.llm.responses import UNUSABLE
 from mcbm.llm.tasks import ChooseReferences, LabelWithLlm, NameWithLlm, PlanRound
 from mcbm.llm.usage import consistency, unusable_advice
 from mcbm.services.orchestrator.llm import plan as llm_plan
-from mcbm.services.orchestrator.llm.budget import Purse
+from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.llm.estimate import labelling_estimate
 from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.settings.run import RunSettings
@@ -26,9 +26,9 @@ class Consultant:
 
     def __init__(self, settings: RunSettings, runner: Runner, account: str) -> None:
         self._settings, self._runner, self._store = settings, runner, runner.store
-        self._purse = Purse(settings.llm, runner, account)
-        self._trial = self._store.load(self._purse.run(llm_plan.trial_task(settings.llm)))
-        self._purse.image_tokens = self._trial.image_tokens
+        self._budget = Budget(settings.llm, runner, account)
+        self._trial = self._store.load(self._budget.run(llm_plan.trial_task(settings.llm)))
+        self._budget.image_tokens = self._trial.image_tokens
         self._llm, self._grid = llm_plan.llm_of(settings.llm, self._trial), llm_plan.grid_of(settings.llm, self._trial)
         self._names: list[Ref[UnitNames]] = []
         self._answers: list[Ref[Answers]] = []
@@ -40,7 +40,7 @@ class Consultant:
     def name(self, features: Ref[Features], dictionary: Ref[Dictionary]) -> Ref[Concepts]:
         settings, runner = self._settings, self._runner
         plan = self._store.load(runner.run(llm_plan.naming_plan_task(features, dictionary, settings)))
-        self._names = self._purse.map(
+        self._names = self._budget.map(
             llm_plan.naming_tasks(features, dictionary, plan, self._llm, settings, runner.precision(settings))
         )
         results = [self._store.load(ref) for ref in self._names]
@@ -52,7 +52,7 @@ class Consultant:
             )
         embeddings: Ref[NameEmbeddings] | str = settings.llm.text_model
         if settings.llm.embedding_model:
-            embeddings = self._purse.run(llm_plan.embedding_task(names, self._llm, settings.llm.embedding_model))
+            embeddings = self._budget.run(llm_plan.embedding_task(names, self._llm, settings.llm.embedding_model))
             if self._store.load(embeddings).values is None:
                 raise McbmError(f"{self._llm.url} sent no usable embeddings. Leave llm.embedding_model out.")
         return runner.run(llm_plan.merging_task(dictionary, self._names, embeddings, self._llm, settings))
@@ -77,7 +77,7 @@ class Consultant:
                 grid=self._grid,
             )
             tasks = [task(questions=shard, domain=settings.domain, seed=settings.seed) for shard in shards]
-            self._answers += (refs := self._purse.map(tasks))
+            self._answers += (refs := self._budget.map(tasks))
             results = [store.load(ref) for ref in refs]
             outcomes.update(_outcomes(results))
             self._check(LabelWithLlm.activity, outcomes)
@@ -101,7 +101,7 @@ class Consultant:
 
     def summary(self, features: Ref[Features], concepts: Ref[Concepts]) -> dict[str, Any]:
         """What metrics.json shows under `llm`."""
-        store, account, priced = self._store, self._purse.account, self._settings.llm.prices is not None
+        store, account, priced = self._store, self._budget.account, self._settings.llm.prices is not None
         account.settle()
         answers = [store.load(ref) for ref in self._answers]
         values = [store.load(result.labels).values for result in answers if result.labels]

@@ -20,7 +20,7 @@ class LabelTable(NamedTuple):
     random: Tensor  # (images, concepts)
 
 
-class Answers:
+class LabelIndex:
     """The labels of a range of concepts, however the shards were cut. Of two answers to a pair, the later stands."""
 
     def __init__(self, shards: Sequence[Labels], concepts: range) -> None:
@@ -68,4 +68,4 @@ class Answers:
 
 def label_table(shards: Sequence[Labels], first: int, stop: int, rows: Tensor | None = None) -> LabelTable:
     """The labels of concepts `first` up to `stop`."""
-    return Answers(shards, range(first, stop)).table(range(first, stop), rows)
+    return LabelIndex(shards, range(first, stop)).table(range(first, stop), rows)

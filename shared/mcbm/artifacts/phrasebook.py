@@ -1,4 +1,4 @@
-"""Phrases as the local image-text model sees them, and how it judges an image by them.
+"""Phrases as the local image-text model sees them, and how it assesses an image by them.
 
 Raw image-text similarity says little: "iridescent legs" has a top 10% of images like any other phrase. So a phrase
 must beat its *siblings*, the alternatives for the same thing, and must also come near the image's best phrase of
@@ -23,7 +23,7 @@ _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the fam
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**18, 2**23  # pairs of an image and a phrase; each part makes the host wait for a GPU
 
 
-class Judgement(NamedTuple):
+class Assessment(NamedTuple):
     probabilities: Tensor  # (images, phrases), a softmax within each family
     verdicts: Tensor  # (images, phrases) PRESENT where a phrase wins, ABSENT where it clearly loses
     lag: Tensor  # (images, phrases) logits under the image's best phrase
@@ -45,12 +45,12 @@ class Phrasebook(Artifact):
     specialist: bool  # whether these images take training to judge, which the model lacks
     model: str
 
-    def judge(self, images: Tensor) -> Judgement:
+    def assess(self, images: Tensor) -> Assessment:
         """`images` is their embeddings, (images, regions, width)."""
         parts = images.split(max(64, (_AT_ONCE if images.is_cpu else _AT_ONCE_ON_GPU) // len(self.texts)))
-        return Judgement(*map(torch.cat, zip(*map(self._judge, parts), strict=True)))
+        return Assessment(*map(torch.cat, zip(*map(self._assess, parts), strict=True)))
 
-    def _judge(self, images: Tensor) -> Judgement:
+    def _assess(self, images: Tensor) -> Assessment:
         logits = linear(images, self.embeddings).logsumexp(1)
         if self.domain_sizes:
             logits[:, : sum(self.domain_sizes)] += self._domain_odds(images[:, 0])
@@ -60,7 +60,7 @@ class Phrasebook(Artifact):
         behind, odds = winner - logits, (logits - winner).exp()
         verdicts = torch.where(behind == 0, PRESENT, torch.where(behind > _CLEAR_LOSS, ABSENT, UNLABELLED))
         probabilities = odds / (self._over_family(odds, "sum") + (none - winner).exp())
-        return Judgement(probabilities, verdicts.to(torch.int8), best - logits)
+        return Assessment(probabilities, verdicts.to(torch.int8), best - logits)
 
     def _domain_odds(self, images: Tensor) -> Tensor:
         """The log probability that an image is of a phrase's domain, so that apples have no "green packaging"."""

@@ -12,7 +12,7 @@ from mcbm.context import Context
 from mcbm.errors import InputError, McbmError
 from mcbm.llm.endpoint import Endpoint
 from mcbm.llm.gate import Gate
-from mcbm.llm.ledger import Charge, Share, Wave
+from mcbm.llm.ledger import Allowance, Charge, Wave
 from mcbm.llm.requests import Chat, Embedding, Picture, Reply, data_url, fingerprint, reply_name
 from mcbm.llm.responses import ANSWERED, Transient, Unusable, bill
 from mcbm.llm.tasks import P, PaidTask
@@ -30,7 +30,7 @@ _FAILURES_IN_A_ROW = 30
 _connecting = threading.Lock()
 
 
-class Asked(NamedTuple, Generic[V]):
+class Parsed(NamedTuple, Generic[V]):
     value: V | None
     outcome: str
     replies: list[str]  # their names in the store
@@ -58,9 +58,9 @@ class Caller:
             self._client, self._gate = _connection(endpoint)
         self._most = min(terms.concurrency, endpoint.concurrency or terms.concurrency)
         self.wave = Wave(self._blobs, terms.reservation)
-        self._share = Share(self._blobs, self.wave, terms.share)
+        self._allowance = Allowance(self._blobs, self.wave, terms.share)
         self._money, self._stop = threading.Condition(), threading.Event()
-        self._committed, self._in_flight = self._share.earlier, 0
+        self._committed, self._in_flight = self._allowance.earlier, 0
         self._read: list[str] = []
 
     def each(self, work: Callable[[T], V], items: Sequence[T]) -> list[V]:
@@ -90,7 +90,7 @@ class Caller:
             raise max(errors, key=lambda error: error.needs.calls if isinstance(error, _Stopped) else 2)
         return [future.result() for future in futures]
 
-    def ask(self, request: Chat | Embedding, parse: Callable[[str], V]) -> Asked[V]:
+    def ask(self, request: Chat | Embedding, parse: Callable[[str], V]) -> Parsed[V]:
         """`parse` reads a response, or raises `Unusable` to have the question put again."""
         replies, outcome = [], ""
         for attempt in range(self._task.llm.attempts):
@@ -99,10 +99,10 @@ class Caller:
             response = Reply.model_validate_json(stored).response if stored else self._buy(request, name, parse)
             self._read.append(name)
             try:
-                return Asked(parse(response), ANSWERED, replies)
+                return Parsed(parse(response), ANSWERED, replies)
             except Unusable as fault:
                 outcome = fault.outcome
-        return Asked(None, outcome, replies)
+        return Parsed(None, outcome, replies)
 
     def forget(self) -> None:
         """Have every question so far asked anew the next time. What they cost stays in the ledger."""
@@ -115,7 +115,7 @@ class Caller:
             with self._gate.slot(self._most, self._check):
                 try:
                     response = self._send(request, name)
-                    self._judge(response, parse)
+                    self._track_usable(response, parse)
                     return response
                 except Transient as fault:
                     failures, throttles = failures + (not fault.throttled), throttles + fault.throttled
@@ -139,7 +139,7 @@ class Caller:
         claim, charge = None, Charge()
         try:
             body = request.body(llm, lambda picture: data_url(draw(picture)))
-            if self._stop.is_set() or (claim := self._share.claim(worst)) is None:
+            if self._stop.is_set() or (claim := self._allowance.claim(worst)) is None:
                 raise _Stopped(Tokens())
             charge = Charge(unconfirmed=worst)
             try:
@@ -154,7 +154,7 @@ class Caller:
         finally:
             self._release(worst, charge)
             if claim is not None:
-                self._share.record(claim, charge)
+                self._allowance.record(claim, charge)
         prices = self._terms.prices
         if self._terms.allowance is not None and prices and charge.cost(prices) > worst.cost(prices):
             raise McbmError(
@@ -163,7 +163,7 @@ class Caller:
             )
         return response
 
-    def _judge(self, response: str, parse: Callable[[str], object]) -> None:
+    def _track_usable(self, response: str, parse: Callable[[str], object]) -> None:
         try:
             parse(response)
             self._gate.answered(self.wave.name, usable=True)

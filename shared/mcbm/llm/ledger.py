@@ -71,7 +71,7 @@ class Wave:
         return total
 
 
-class Share:
+class Allowance:
     """One task's part of a wave. If the task is performed again, the later performance takes the share over."""
 
     def __init__(self, blobs: Blobs, wave: Wave, index: int) -> None:

@@ -13,7 +13,7 @@ def sorted_rows_(values: Tensor) -> Tensor:
     return values
 
 
-class Leaders:
+class TopK:
     """The `size` largest values seen so far in each of several columns, and the images that they belong to."""
 
     def __init__(self, columns: int, size: int) -> None:

@@ -13,7 +13,7 @@ from mcbm.services.cbm_trainer.head.elastic_net import ConvergenceWarning, elast
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def judge(scores, labels, head, alpha=0.99, penalty=1.0):
+def objective_and_residual(scores, labels, head, alpha=0.99, penalty=1.0):
     """The objective and the KKT residual, by autograd in float64."""
     scores = scores.double()
     weight, bias = (part.double().clone().requires_grad_() for part in (head.weight, head.bias))
@@ -63,7 +63,7 @@ def test_hard_problems_are_solved_quickly_and_reported_truly(draw, case):
 
     head = elastic_net(scores, labels, 0.003)
 
-    objective, residual = judge(scores, labels, head)
+    objective, residual = objective_and_residual(scores, labels, head)
     assert head.converged
     assert head.iterations < 400
     assert residual < 1.1e-4
@@ -82,7 +82,7 @@ def test_hard_problems_are_solved_quickly_and_reported_truly(draw, case):
 def test_any_small_problem_meets_the_optimality_conditions(draw, classes, concepts, images, lam, alpha, seed):
     scores, labels = draw(images, concepts, classes, seed=seed)
 
-    assert judge(scores, labels, elastic_net(scores, labels, lam, alpha=alpha), alpha)[1] < 1.1e-4
+    assert objective_and_residual(scores, labels, elastic_net(scores, labels, lam, alpha=alpha), alpha)[1] < 1.1e-4
 
 
 def test_weights_appear_just_under_the_largest_lam(draw):
@@ -118,7 +118,7 @@ def test_a_penalty_frees_scales_or_holds_each_weight(draw):
 
     assert not head.weight[penalty.isinf()].any()
     assert head.weight[penalty == 0].all()
-    objective, residual = judge(scores, labels, head, penalty=penalty.double())
+    objective, residual = objective_and_residual(scores, labels, head, penalty=penalty.double())
     assert residual < 1.1e-4
     assert head.objective == pytest.approx(objective, abs=1e-5)
 
@@ -160,7 +160,7 @@ def test_chunks_that_are_not_kept_give_the_same_head(draw, monkeypatch):
     chunked = elastic_net(scores, labels, 0.02)
 
     assert chunked.objective == pytest.approx(whole.objective, abs=1e-5)
-    assert judge(scores, labels, chunked)[1] < 1.1e-4
+    assert objective_and_residual(scores, labels, chunked)[1] < 1.1e-4
 
 
 def test_running_out_of_iterations_is_not_silent(draw):

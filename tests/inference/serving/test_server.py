@@ -20,7 +20,7 @@ from mcbm.run_folder import RunFolder
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.serving import handler, registry
 from mcbm.services.inference.serving.batcher import Batcher, Upload
-from mcbm.services.inference.serving.registry import Served
+from mcbm.services.inference.serving.registry import Registry
 from mcbm.services.inference.serving.sources import RunSource, StoreSource
 from mcbm.store import FolderBlobs, Store
 from tests.inference.live import live, publish_changed
@@ -123,7 +123,7 @@ def test_a_new_model_is_served_without_dropping_a_request(sample_run, predictor,
 
 def test_a_damaged_model_leaves_the_last_one_serving(sample_run, tmp_path):
     run = publish_changed(sample_run, tmp_path / "copy")
-    models = Served(RunSource([run]))
+    models = Registry(RunSource([run]))
     models.refresh()
     before = models.get("copy")
 
@@ -132,12 +132,12 @@ def test_a_damaged_model_leaves_the_last_one_serving(sample_run, tmp_path):
 
     assert models.get("copy") is before
     with pytest.raises(InputError, match="cannot be read"):
-        Served(RunSource([run])).refresh()
+        Registry(RunSource([run])).refresh()
 
 
 def test_a_store_starts_empty_and_its_links_come_and_go(sample_run, predictor, tmp_path):
     store, folder = Store(FolderBlobs(tmp_path)), RunFolder(sample_run)
-    models = Served(StoreSource(store), examples=True)
+    models = Registry(StoreSource(store), examples=True)
     models.refresh()
     assert (models.listed, models.describe_all()) == (True, [])
 

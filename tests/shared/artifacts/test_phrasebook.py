@@ -18,7 +18,7 @@ def verdicts(regions, optional=False):
         specialist=False,
         model="test",
     )
-    return book.judge(torch.tensor([regions], dtype=torch.float32)).verdicts[0].tolist()
+    return book.assess(torch.tensor([regions], dtype=torch.float32)).verdicts[0].tolist()
 
 
 def test_a_phrase_is_present_only_where_it_beats_its_siblings():
@@ -60,4 +60,4 @@ def test_an_image_has_only_the_phrases_of_its_own_domain():
     )
     apples, carton = [12.0, 11, 12, 4], [11.0, 12, 4, 12]
 
-    assert book.judge(torch.tensor([[apples], [carton]])).verdicts[:, :2].tolist() == [[1, 0], [0, 1]]
+    assert book.assess(torch.tensor([[apples], [carton]])).verdicts[:, :2].tolist() == [[1, 0], [0, 1]]

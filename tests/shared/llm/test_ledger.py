@@ -2,7 +2,7 @@ import pytest
 
 from mcbm.errors import InputError, McbmError
 from mcbm.llm.endpoint import Endpoint
-from mcbm.llm.ledger import Account, Charge, Share
+from mcbm.llm.ledger import Account, Allowance, Charge
 from mcbm.llm.settings import OPENAI_URL, Prices
 from mcbm.llm.usage import Tokens
 from mcbm.settings.files import fit_settings
@@ -13,7 +13,7 @@ PRICES, WORST = Prices(input=1, output=1), Tokens(calls=1, input=3_000_000)
 
 def test_a_restart_counts_unanswered_calls_at_their_worst_and_stops_old_workers(tmp_path):
     blobs = FolderBlobs(tmp_path)
-    share = Share(blobs, Account(blobs, "run", PRICES).reserve(100), 0)
+    share = Allowance(blobs, Account(blobs, "run", PRICES).reserve(100), 0)
     share.record(share.claim(WORST), Charge(billed=Tokens(calls=1, input=1_000_000)))
     share.claim(WORST)
 
@@ -27,10 +27,10 @@ def test_a_restart_counts_unanswered_calls_at_their_worst_and_stops_old_workers(
 def test_a_task_that_is_performed_twice_has_one_allowance(tmp_path):
     blobs = FolderBlobs(tmp_path)
     wave = Account(blobs, "run", PRICES).reserve(100)
-    first = Share(blobs, wave, 0)
+    first = Allowance(blobs, wave, 0)
     first.claim(WORST)
 
-    assert Share(blobs, wave, 0).earlier.cost(PRICES) == 3
+    assert Allowance(blobs, wave, 0).earlier.cost(PRICES) == 3
     assert first.claim(WORST) is None
 
 

@@ -22,7 +22,7 @@ _TORCH_CONSTANTS = (torch.dtype, torch.memory_format, torch.layout)
 
 
 @dataclass(frozen=True)
-class Ref:
+class Operand:
     """The input, a weight, or a node's result."""
 
     name: str
@@ -59,7 +59,7 @@ class Node:
 
     @property
     def inputs(self) -> list[str]:
-        return [leaf.name for leaf in leaves(self.args) if isinstance(leaf, Ref)]
+        return [leaf.name for leaf in leaves(self.args) if isinstance(leaf, Operand)]
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def bind(args: Any, values: Mapping[str, Any], images: int, device: torch.device
     """Arguments as an operation takes them."""
 
     def resolve(leaf: Any) -> Any:
-        if isinstance(leaf, Ref):
+        if isinstance(leaf, Operand):
             return values[leaf.name]
         if isinstance(leaf, PerImage):
             return leaf.factor * images
@@ -142,7 +142,7 @@ def bind(args: Any, values: Mapping[str, Any], images: int, device: torch.device
 
 
 def _encode(leaf: Any) -> Any:
-    if isinstance(leaf, Ref):
+    if isinstance(leaf, Operand):
         return {"$ref": leaf.name}
     if isinstance(leaf, PerImage):
         return {"$per_image": leaf.factor}
@@ -156,7 +156,7 @@ def _encode(leaf: Any) -> Any:
 def _decode(value: dict[str, Any]) -> Any:
     match value:
         case {"$ref": str(name)}:
-            return Ref(name)
+            return Operand(name)
         case {"$per_image": int(factor)}:
             return PerImage(factor)
         case {"$device": None}:

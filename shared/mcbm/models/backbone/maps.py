@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mcbm.models.backbone.attention import attention_shares
-from mcbm.models.backbone.graph import INPUT, Graph, Node, Ref
+from mcbm.models.backbone.graph import INPUT, Graph, Node, Operand
 from mcbm.models.backbone.operations import ACTIVATIONS, COPIES
 
 _MOVES = COPIES | {"permute", "transpose", "movedim", "expand", "expand_as"}
@@ -101,15 +101,15 @@ class _Walk:
                 spread = vector(args["input"]).square().mean(-1, True)
             return shares * (spread + (args["eps"] or 0)).rsqrt() * (vector(args["weight"]) if args["weight"] else 1)
         if node.kind in ACTIVATIONS:
-            before, after = vector(Ref(source)), vector(Ref(name))
+            before, after = vector(Operand(source)), vector(Operand(name))
             if node.kind == "sigmoid":
                 return shares * after * (1 - after)
             return shares * torch.where(before.abs() > 1e-12, after / before, 0)
         if node.kind in ("mul", "div"):
-            other = args["self"] if args["other"] == Ref(source) else args["other"]
-            if isinstance(other, Ref) and not self._is_pooled(other.name) and other.name not in self._graph.weights:
+            other = args["self"] if args["other"] == Operand(source) else args["other"]
+            if isinstance(other, Operand) and not self._is_pooled(other.name) and other.name not in self._graph.weights:
                 return None  # The gate of a transformer's MLP.
-            factor = vector(other) if isinstance(other, Ref) else other
+            factor = vector(other) if isinstance(other, Operand) else other
             return shares * factor if node.kind == "mul" else shares / factor
         return None
 

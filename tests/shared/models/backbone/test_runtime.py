@@ -9,7 +9,7 @@ import torch
 
 from mcbm.errors import InputError
 from mcbm.models.backbone import fusion
-from mcbm.models.backbone.graph import INPUT, Graph, Node, Ref
+from mcbm.models.backbone.graph import INPUT, Graph, Node, Operand
 from mcbm.models.backbone.runtime import Backbone
 from mcbm.models.hub import snapshot
 
@@ -73,7 +73,7 @@ def test_running_imports_no_model_library():
 
 @pytest.mark.parametrize("op", ["from_file.default", "as_strided.default", "add.out", "relu.__class__", "print"])
 def test_a_graph_may_name_only_listed_arithmetic(resnet, op):
-    blob = Graph({"n0": Node(op, {"self": Ref(INPUT)}, [2, 512])}, {}, "n0").to_bytes()
+    blob = Graph({"n0": Node(op, {"self": Operand(INPUT)}, [2, 512])}, {}, "n0").to_bytes()
 
     with pytest.raises(InputError, match="not one that mcbm runs"):
         Backbone(resnet.spec, blob, "cpu", "float32")
