@@ -5,7 +5,6 @@ import torch
 from mcbm.errors import InputError
 from mcbm.numerics.coverage import covering_count
 from mcbm.services.cbm_trainer.head.inputs import Array, as_finite, as_scores
-from mcbm.services.cbm_trainer.head.ncc_cpu import most_weights, total_count
 
 CPU_CHUNK_ELEMENTS = 2**17  # stays in cache
 GPU_CHUNK_ELEMENTS = 2**25
@@ -23,10 +22,9 @@ def ncc(scores: Array, weight: Array, tau: float = 0.95) -> float:
     weight = _as_weight(weight, scores.shape[1]).to(scores.device)
     budget = CPU_CHUNK_ELEMENTS if scores.is_cpu else GPU_CHUNK_ELEMENTS
     sizes = weight.count_nonzero(dim=1)
-    quick = (sizes > 0) & (sizes <= (most_weights(len(scores) * len(weight), tau) if scores.is_cpu else 0))
-    total = sizes.new_tensor(total_count(scores, weight[quick], tau) if quick.any() else 0)
+    total = sizes.new_zeros(())
     # Classes with equally many weights form one dense block, so no zero is ever multiplied or sorted.
-    for size in sizes[(sizes > 0) & ~quick].unique().tolist():
+    for size in sizes[sizes > 0].unique().tolist():
         block = weight[sizes == size]
         rows, concepts = block.nonzero(as_tuple=True)
         values = block[rows, concepts]

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,11 +14,9 @@ from mcbm.services.inference.explanation import Explanation
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.question import Question
 from mcbm.services.inference.reading import Input
-from mcbm.services.inference.serving.solo import Solo
 
 Result = Explanation | McbmError
 _BATCH_BYTES = 4 * 2**20  # A large file is slow to decode, so it should not hold up others.
-_QUIET_SECONDS = 1  # without two images at once, before a lone one is given every core
 _SIZES = Histogram("mcbm_batch_images", "Images in each batch", buckets=(1, 2, 4, 8, 16, 32))
 
 
@@ -38,9 +35,8 @@ class _Job(NamedTuple):
 class Batcher:
     """Each worker decodes its own batch, so an image changes threads only on the way in and on the way out."""
 
-    def __init__(self, workers: int, largest_batch: int, solo: Solo | None = None) -> None:
-        self._largest_batch, self._solo = largest_batch, solo
-        self._working, self._crowded_until = 0, 0.0
+    def __init__(self, workers: int, largest_batch: int) -> None:
+        self._largest_batch = largest_batch
         self._jobs: deque[_Job] = deque()
         self._changed = threading.Condition()
         self._closed = False
@@ -66,8 +62,6 @@ class Batcher:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join()
-        if self._solo:
-            self._solo.close()
 
     def _work(self) -> None:
         while self._do(self._take()):
@@ -85,7 +79,6 @@ class Batcher:
                 if (size := size + len(self._jobs[0].upload.data)) > _BATCH_BYTES:
                     break
                 batch.append(self._jobs.popleft())
-            self._working += 1
             return batch
 
     def _do(self, batch: list[_Job]) -> bool:
@@ -93,12 +86,9 @@ class Batcher:
         if not batch:
             return False
         jobs = [job for job in batch if not job.future.done()]
-        outcomes = self._outcomes(jobs) if jobs else []
-        with self._changed:  # before the answers go out, or a caller's next request would seem to have company
-            self._working -= 1
         if jobs:
             _SIZES.observe(len(jobs))
-            jobs[0].future.get_loop().call_soon_threadsafe(_deliver, jobs, outcomes)
+            jobs[0].future.get_loop().call_soon_threadsafe(_deliver, jobs, self._outcomes(jobs))
         return True
 
     def _outcomes(self, jobs: list[_Job]) -> Sequence[Result | Exception]:
@@ -106,21 +96,11 @@ class Batcher:
         try:
             items = [predictor.read(job.upload.data, job.upload.name) for job in jobs]
             sound = [(item, job.question) for item, job in zip(items, jobs, strict=True) if isinstance(item, Input)]
-            answers = iter(self._answer(predictor, [item for item, _ in sound], [question for _, question in sound]))
+            answers = iter(predictor.answer([item for item, _ in sound], [question for _, question in sound]))
             return [next(answers) if isinstance(item, Input) else item for item in items]
         except Exception as error:
             # Tried again one by one, so that an image that breaks something fails alone.
             return [error] if len(jobs) == 1 else [outcome for job in jobs for outcome in self._outcomes([job])]
-
-    def _answer(self, predictor: Predictor, inputs: list[Input], questions: list[Question]) -> list[Explanation]:
-        with self._changed:
-            if self._working > 1 or self._jobs:
-                self._crowded_until = time.monotonic() + _QUIET_SECONDS
-            alone = time.monotonic() >= self._crowded_until
-        # In bfloat16, summing in another order would show in the answer, which must not depend on the load.
-        if self._solo and alone and inputs and predictor.backbone.precision == "float32":
-            return self._solo.answer(predictor, inputs, questions)
-        return predictor.answer(inputs, questions)
 
 
 def _deliver(jobs: list[_Job], outcomes: Sequence[Result | Exception]) -> None:

@@ -17,7 +17,6 @@ from mcbm.services.inference.serving.limits import MAX_REQUEST_BYTES, ServeOptio
 from mcbm.services.inference.serving.registry import Registry
 from mcbm.services.inference.serving.rest import rest_app
 from mcbm.services.inference.serving.rpc import SERVICE, InferenceService
-from mcbm.services.inference.serving.solo import Solo
 from mcbm.services.inference.serving.sources import ModelSource
 from mcbm.serving.access import Access
 from mcbm.serving.http import http_server
@@ -44,7 +43,7 @@ def serve(source: ModelSource, options: ServeOptions) -> None:
 
     async def until_stopped() -> None:
         stop = stop_signal()
-        async with running(source, options, access, workers, cpus) as ports:
+        async with running(source, options, access, workers) as ports:
             gc.freeze()  # Or each full collection would walk torch's modules, and stall every request.
             url, grpc = f"http://{access.address(ports.http)}", access.address(ports.grpc)
             log.info("serving", url=url, grpc=grpc, workers=workers, threads=torch.get_num_threads())
@@ -57,15 +56,12 @@ def serve(source: ModelSource, options: ServeOptions) -> None:
 
 
 @contextlib.asynccontextmanager
-async def running(
-    source: ModelSource, options: ServeOptions, access: Access, workers: int, cpus: int = 1
-) -> AsyncIterator[Ports]:
+async def running(source: ModelSource, options: ServeOptions, access: Access, workers: int) -> AsyncIterator[Ports]:
     """Serve inside the block. Models are loaded and warm before a port opens."""
     registry, draining = Registry(source, options.examples), False
     await asyncio.to_thread(registry.refresh)
     device = best_device().type
-    solo = Solo(cpus) if device == "cpu" and cpus > torch.get_num_threads() else None
-    with contextlib.closing(Batcher(workers, _LARGEST_BATCH[device], solo)) as batcher:
+    with contextlib.closing(Batcher(workers, _LARGEST_BATCH[device])) as batcher:
         handler = Handler(registry, batcher, options.queue)
         app = rest_app(handler, access, ready=lambda: registry.listed and not draining)
         services = {SERVICE.full_name: InferenceService(handler).add_to}
