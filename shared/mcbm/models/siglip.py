@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention
 
+from mcbm.numerics import onednn
+
 REGIONS = 10  # the whole image, then a 3×3 grid of overlapping windows of half its side
 
 
 def encode(tower: Any, tokens: Tensor) -> Tensor:
     """Run a vision or text tower's encoder on (batch, tokens, width)."""
-    if not (tokens.is_cpu and tokens.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if not (tokens.is_cpu and tokens.dtype == torch.bfloat16 and onednn.has_linear(torch.bfloat16)):
         encoded: Tensor = tower.encoder(inputs_embeds=tokens).last_hidden_state
         return encoded
     # In bfloat16 on a CPU, plain products beat the fused attention kernel, and oneDNN applies GELU almost for free.
@@ -23,9 +25,7 @@ def encode(tower: Any, tokens: Tensor) -> Tensor:
         )
         mixed = ((query * attention.scale) @ key.mT).softmax(-1) @ value
         tokens = tokens + attention.out_proj(mixed.transpose(1, 2).flatten(2))
-        wide = torch.ops.mkldnn._linear_pointwise(
-            layer.layer_norm2(tokens), mlp.fc1.weight, mlp.fc1.bias, "gelu", [], "tanh"
-        )
+        wide = onednn.linear(layer.layer_norm2(tokens), mlp.fc1.weight, mlp.fc1.bias, "gelu")
         tokens = tokens + mlp.fc2(wide)
     return tokens
 

@@ -1,23 +1,23 @@
 """The large matrix products: dense ones on the fastest kernel that the device has, and operands for sparse ones."""
 
-import platform
 import warnings
 
 import torch
 from torch import Tensor
 
-_ONEDNN = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+from mcbm.numerics import onednn
+
 _WORTH_IT = 2**22  # multiplications; oneDNN first compiles a kernel for each shape
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`inputs @ weight.T + bias`. MKL, which torch uses on x86, runs at half oneDNN's speed on AMD processors."""
-    if _ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32 and inputs.numel() * len(weight) >= _WORTH_IT:
+    large = inputs.numel() * len(weight) >= _WORTH_IT
+    if large and inputs.is_cpu and inputs.dtype == torch.float32 and onednn.has_linear(torch.float32):
         # With gaps between a weight's rows, oneDNN takes a reference kernel that is hundreds of times slower.
         weight = weight if weight.T.is_contiguous() else weight.contiguous()
         bias = None if bias is None else bias.contiguous()
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-        return product
+        return onednn.linear(inputs, weight, bias)
     return torch.nn.functional.linear(inputs, weight, bias)
 
 

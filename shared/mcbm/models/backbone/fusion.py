@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mcbm.models.backbone.graph import Node
+from mcbm.numerics import onednn
 
 
 @dataclass(frozen=True)
@@ -78,18 +79,13 @@ def fused_convolution(
         result = result.add_(residual[0]) if residual else result
         return result.relu_() if fusion.relu else result
 
-    if not _has_onednn(weight):
+    if not (weight.is_cpu and onednn.has_convolution(dtype)):
         return portable
 
     geometry = (padding, stride, dilation, args["groups"])
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, [1, *input_shape[1:]])
-    kernels = torch.ops.mkldnn._convolution_pointwise
-    after: list[Any]
-    if len(fusion.inputs) == 1:
-        kernel, after = kernels.default, ["relu" if fusion.relu else "none", [], ""]
-    else:
-        kernel, after = kernels.binary, ["add", 1.0, "relu" if fusion.relu else None, [], ""]
-    return lambda values, _images: kernel(*operands(values), packed, bias, *geometry, *after)
+    shape, residual = [1, *input_shape[1:]], len(fusion.inputs) > 1
+    kernel = onednn.convolution(weight, bias, geometry, shape, residual=residual, relu=fusion.relu)
+    return lambda values, _images: kernel(*operands(values))
 
 
 def _folded(fusion: Fusion, constants: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
@@ -104,10 +100,3 @@ def _folded(fusion: Fusion, constants: Mapping[str, Any]) -> tuple[Tensor, Tenso
         return weight, bias
     scale = constant(norm, "weight", 1.0) * (constant(norm, "running_var") + norm.args["eps"]).rsqrt()
     return weight * scale.view(-1, 1, 1, 1), (bias - constant(norm, "running_mean")) * scale + constant(norm, "bias")
-
-
-def _has_onednn(weight: Tensor) -> bool:
-    on_x86 = weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (on_x86 and torch.backends.mkldnn.is_available()):
-        return False
-    return weight.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -8,7 +8,6 @@ import timm
 import torch
 
 from mcbm.errors import InputError
-from mcbm.models.backbone import fusion
 from mcbm.models.backbone.graph import INPUT, Graph, Node, Operand
 from mcbm.models.backbone.runtime import Backbone
 from mcbm.models.hub import snapshot
@@ -26,7 +25,7 @@ def reference(resnet, blotches, normalised):
 def test_features_and_maps_are_the_models_own(resnet, reference, onednn, monkeypatch):
     pixels, maps = reference
     if not onednn:
-        monkeypatch.setattr(fusion, "_has_onednn", lambda weight: False)
+        monkeypatch.setattr("mcbm.numerics.onednn.has_convolution", lambda dtype: False)
 
     found = Backbone(resnet.spec, resnet.blob, "cpu", "float32").run(pixels, maps=True)
 
