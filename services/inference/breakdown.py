@@ -3,10 +3,13 @@
 A class uses few concepts, and for so few numbers plain Python is several times faster than tensor operations.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
+
+import torch
+
+from mcbm.numerics.coverage import covering_count
 
 Weights = dict[int, float]  # one class's non-zero weights, by concept
 
@@ -20,7 +23,6 @@ class Split(NamedTuple):
 
 
 def split(scores: Sequence[float], weights: Weights, tau: float) -> Split:
-    """It lists as many concepts as `covering_count` counts, and a test holds it to that."""
     ranked = sorted(
         (-abs(contribution), concept, contribution)
         for concept, weight in weights.items()
@@ -29,8 +31,8 @@ def split(scores: Sequence[float], weights: Weights, tau: float) -> Split:
     if not ranked:
         return Split([], [], 0.0, 0.0, 0.0)
     _, concepts, contributions = zip(*ranked, strict=True)
-    covered = list(accumulate(map(abs, contributions)))
-    count = len(covered) if tau >= 1 else bisect_left(covered, tau * covered[-1]) + 1
+    sizes = list(map(abs, contributions))
+    covered, count = list(accumulate(sizes)), int(covering_count(torch.tensor(sizes, dtype=torch.float64), tau))
     return Split(list(concepts[:count]), covered[:count], covered[-1], sum(contributions[count:]), sum(contributions))
 
 

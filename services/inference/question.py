@@ -1,12 +1,12 @@
 """What a caller asks about an image, checked against a model."""
 
 import difflib
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from mcbm.errors import InputError, NotFoundError
+from mcbm.names import loosely
 
 State = bool | Literal["present", "absent"]
 _STATES: dict[object, bool] = {"present": True, "absent": False, True: True, False: False}
@@ -47,7 +47,7 @@ class Names:
         self._exact |= {name: index for index, name in enumerate(names)}
         self._loose: dict[str, list[int]] = {}
         for index, name in enumerate(names):
-            self._loose.setdefault(_loosely(name), []).append(index)
+            self._loose.setdefault(loosely(name), []).append(index)
         self._ids = ids
 
     def __len__(self) -> int:
@@ -59,18 +59,14 @@ class Names:
         text = str(name)
         if text in self._exact:
             return self._exact[text]
-        if len(found := self._loose.get(_loosely(text), [])) == 1:
+        if len(found := self._loose.get(loosely(text), [])) == 1:
             return found[0]
-        close = difflib.get_close_matches(_loosely(text[:_SHOWN]), self._loose, 3, 0.5)
+        close = difflib.get_close_matches(loosely(text[:_SHOWN]), self._loose, 3, 0.5)
         offered = [self._names[index] for key in close for index in self._loose[key]] or self._names[:3]
         raise NotFoundError(
             f"The model has no {self._kind} {text[:_SHOWN]!r}. Use one of its {len(self)}, such as "
             f"{' or '.join(map(repr, offered))}."
         )
-
-
-def _loosely(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def resolve(options: Options, concepts: Names, classes: Names, default_tau: float) -> Question:

@@ -14,6 +14,7 @@ from mcbm.artifacts.run import Run
 from mcbm.llm.usage import dollars
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.render import wording
+from mcbm.services.inference.render.colours import STYLESHEET
 from mcbm.services.report import accuracy, charts, concepts, provenance, worked
 from mcbm.store import Store
 
@@ -25,7 +26,7 @@ def render(name: str, key: str, run: Run, model: Model, gallery: Gallery, metric
     """The whole page. It only reads from `store`, and no shard twice."""
     features, predictor = store.load(run.features), Predictor(model, name)
     sample = worked.take_sample(features, model, store)
-    style = files(__package__).joinpath("templates/style.css").read_text("utf-8")
+    style = STYLESHEET + files(__package__).joinpath("templates/style.css").read_text("utf-8")
     return (
         _environment()
         .get_template("report.html")

@@ -10,7 +10,8 @@ from mcbm.artifacts.concepts import Concept
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.labels import UNLABELLED, Labels
 from mcbm.errors import InputError
-from mcbm.services.review.draft import Draft, loosely, quoted
+from mcbm.names import loosely
+from mcbm.services.review.draft import Draft, quoted
 from mcbm.services.review.tables import Attributes, read_attributes
 from mcbm.splits import SPLITS
 

@@ -12,6 +12,7 @@ from mcbm.artifacts.model import ConceptLayer
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.context import Context
 from mcbm.errors import InputError, NotFoundError
+from mcbm.names import loosely, tidy
 from mcbm.progress import Progress
 from mcbm.services.concept_namer.ban import ClassNameBan
 from mcbm.services.orchestrator.auditing import audit
@@ -22,15 +23,6 @@ from mcbm.store import Ref, Store
 from mcbm.tasks import TrainLayer
 
 MAX_NAME = 200
-
-
-def tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def loosely(name: str) -> str:
-    """Equal for names that a reader would take for one."""
-    return tidy(unicodedata.normalize("NFKC", name)).casefold()
 
 
 def quoted(names: Iterable[str], most: int = 6) -> str:

@@ -10,8 +10,9 @@ from mcbm.artifacts.label_table import LabelTable, label_table
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Labels
 from mcbm.artifacts.model import ConceptCard
 from mcbm.errors import InputError
+from mcbm.names import loosely
 from mcbm.services.orchestrator.auditing import labelled_locally
-from mcbm.services.review.draft import Draft, loosely, quoted, some_of
+from mcbm.services.review.draft import Draft, quoted, some_of
 
 BACKGROUND = "setting"  # the kind of a concept that describes the surroundings
 

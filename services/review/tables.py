@@ -16,8 +16,9 @@ from mcbm.artifacts.data import Features
 from mcbm.artifacts.labels import ABSENT, LEAST_LABELS, PRESENT, UNLABELLED
 from mcbm.errors import InputError, McbmError, TooLargeError
 from mcbm.images.decode import read_bytes
+from mcbm.names import loosely, tidy
 from mcbm.services.review.answers import answer
-from mcbm.services.review.draft import loosely, quoted, tidy
+from mcbm.services.review.draft import quoted
 from mcbm.splits import SPLITS
 from mcbm.text_files import Row, read_table
 

@@ -1,7 +1,6 @@
 """Match a model's outputs to the data's classes."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mcbm.errors import InputError
+from mcbm.names import loosely
 from mcbm.services.activation_extractor.models.classifier import Classifier
 
 _IMAGENET_OUTPUTS = 1000
@@ -99,4 +99,4 @@ def _match(classes: list[str], names: list[str], *, synonyms: bool) -> dict[str,
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return re.sub(r"[ _-]+", " ", loosely(name)).strip()

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from mcbm.services.inference.explanation import Box, Breakdown, Explanation
+from mcbm.services.inference.render.colours import COLOURS
 from mcbm.services.inference.render.overlay import as_jpeg, overlay
 from mcbm.services.inference.render.wording import notes, percent, state
 
@@ -23,7 +24,7 @@ def picture(explanation: Explanation, pixels: np.ndarray | None) -> str:
     parts, y = [], 4
     for note in notes(explanation):
         y += _ROW
-        parts.append(_text(_LEFT, y, note, 'fill="#9a4a00"'))
+        parts.append(_text(_LEFT, y, note, f'fill="{COLOURS["warning"]}"'))
     for title, breakdown in sums:
         parts += [_text(_LEFT, y + _ROW, title, 'font-weight="bold"'), *_bars(breakdown, y + 2 * _ROW)]
         y += _ROW * (breakdown.ncc + 1) + 10
@@ -50,7 +51,7 @@ def _bars(breakdown: Breakdown, top: int) -> list[str]:
         parts += [
             _text(_LEFT, y, f"{item.name} ({state(item)})"),
             f'<rect x="{_AXIS + min(length, 0):.1f}" y="{y - 12}" width="{abs(length):.1f}" height="14" '
-            f'fill="{"#1b7f79" if length > 0 else "#c8553d"}"/>',
+            f'fill="{COLOURS["towards" if length > 0 else "against"]}"/>',
             _text(_WIDTH - 8, y, f"{item.contribution:+.2f}", 'text-anchor="end"'),
         ]
     return parts

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from mcbm import errors
 from mcbm.services.inference.explanation import Batch, Explanation
+from mcbm.services.inference.render.colours import STYLESHEET
 from mcbm.services.inference.serving import openapi
 from mcbm.services.inference.serving.handler import Handler
 from mcbm.services.inference.serving.limits import MAX_REQUEST_BYTES
@@ -108,6 +109,10 @@ def rest_app(handler: Handler, access: Access, ready: Callable[[], bool] = lambd
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html", headers=_PAGE_HEADERS)
+
+    @app.get("/page/colours.css", include_in_schema=False)
+    async def colours() -> Response:
+        return Response(STYLESHEET, media_type="text/css")
 
     app.mount("/page", StaticFiles(directory=_PAGE))
     return app

@@ -13,6 +13,7 @@ from mcbm.llm.artifacts import Transcript
 from mcbm.llm.packing import Page
 from mcbm.llm.pages import page_request, thumbnails
 from mcbm.llm.requests import Reply, fingerprint, picture_name
+from mcbm.names import loosely
 from mcbm.run_folder import RunFolder
 from mcbm.store import Ref, Store
 
@@ -34,8 +35,8 @@ def open_transcript(folder: Path) -> tuple[Store, Transcript]:
 def calls_behind(concept: str, image: str | None, transcript: Transcript, store: Store) -> Iterator[Call]:
     """A concept's naming and labelling calls, or only those that showed `image` to be labelled."""
     features, named = store.load(transcript.features), store.load(transcript.concepts)
-    names = [name.casefold() for name in named.names]
-    if (wanted := concept.strip().casefold()) not in names:
+    names = [loosely(name) for name in named.names]
+    if (wanted := loosely(concept)) not in names:
         near = get_close_matches(wanted, names, cutoff=0)
         raise NotFoundError(f"The LLM was asked about no concept {concept!r}. The nearest are: {', '.join(near)}.")
     index, photos = names.index(wanted), features.photos["name"].to_pylist()
