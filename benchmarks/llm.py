@@ -19,8 +19,9 @@ from mcbm.llm.endpoint import Endpoint
 from mcbm.progress import Silent
 from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
 from mcbm.services.cbm_trainer.layer.fitting import fit_concepts
-from mcbm.services.orchestrator.llm.session import Consultant
-from mcbm.services.orchestrator.pipeline import find_units
+from mcbm.services.orchestrator.llm.budget import Budget
+from mcbm.services.orchestrator.llm.session import LlmSession
+from mcbm.services.orchestrator.pipeline import find_units, label_with_llm, name_with_llm
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.settings.files import fit_settings
 from mcbm.settings.run import LayerSettings, RunSettings
@@ -38,12 +39,13 @@ class Result(NamedTuple):
 
 
 @contextmanager
-def consulting(server: LlmServer, store: Store, recipe: str, **llm: Any) -> Iterator[Consultant]:
+def llm_session(server: LlmServer, store: Store, recipe: str, **llm: Any) -> Iterator[LlmSession]:
     """A model name of its own, so that no reply of an earlier benchmark is reused."""
     llm |= {"model": f"test-{time.time_ns()}", "url": server.url, "embedding_model": "test"}
     settings: RunSettings = fit_settings(None, {"recipe": recipe, "llm": llm}).for_run()
     with server:
-        yield Consultant(settings, Embedded(Context(store, llm=Endpoint(server.url))), f"{time.time_ns():032x}")
+        runner = Embedded(Context(store, llm=Endpoint(server.url)))
+        yield LlmSession(settings, runner, Budget(settings.llm, runner, f"{time.time_ns():032x}"))
 
 
 def run(bench: Bench) -> list[Row]:
@@ -59,14 +61,14 @@ def run(bench: Bench) -> list[Row]:
 
     naming = {}
     for recipe in ("default", "paper"):  # each pays for its own names, and then both label the paper's
-        with consulting(namer := LlmServer(album), store, recipe) as consultant:
-            concepts = consultant.name(features, dictionary)
+        with llm_session(namer := LlmServer(album), store, recipe) as session:
+            concepts = name_with_llm(features, dictionary, session)
         naming[recipe] = namer.tokens()
     truth = torch.tensor([[name in names for name in store.load(concepts).names] for names in attributes])
 
     def label(recipe: str, error: float) -> Result:
-        with consulting(server := LlmServer(album, error=error), store, recipe) as consultant:
-            labels = [store.load(ref) for ref in consultant.label(features, concepts)]
+        with llm_session(server := LlmServer(album, error=error), store, recipe) as session:
+            labels = [store.load(ref) for ref in label_with_llm(features, concepts, session)]
         asked = sum(len(shard.rows) for shard in labels)
         return Result(average_precision(labels, truth, store.load(features), store), asked, server.tokens())
 
@@ -94,9 +96,9 @@ def average_precision(labels: list[Labels], truth: torch.Tensor, features: Featu
 
 
 def throughput(album: Album, features: Ref[Features], concepts: Ref[Concepts], store: Store) -> Row:
-    with consulting(server := LlmServer(album, latency=LATENCY), store, "paper") as consultant:
+    with llm_session(server := LlmServer(album, latency=LATENCY), store, "paper") as session:
         start = time.perf_counter()
-        consultant.label(features, concepts)
+        label_with_llm(features, concepts, session)
         seconds = time.perf_counter() - start
     calls = sum(call["kind"] == "labelling" for call in server.calls)
     note = f"{calls:,} calls of the paper recipe; one at a time can do no better than 1 / latency"

@@ -20,7 +20,7 @@ from mcbm.services.activation_extractor.probe import fit_probe
 from mcbm.services.cbm_trainer.evaluation import scored
 from mcbm.services.cbm_trainer.head.elastic_net import ConvergenceWarning, minimise
 from mcbm.services.cbm_trainer.head.problem import Problem
-from mcbm.services.orchestrator.auditing import ask
+from mcbm.services.orchestrator.pipeline import label_by_name
 from mcbm.services.orchestrator.publishing import publish
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.settings.run import RunSettings
@@ -84,7 +84,7 @@ class Stages:
                 for shard in self.made["questions"]
             ]
         )
-        labelled = self.made["labelled"] = Labelled(
+        self.made["labelled"] = Labelled(
             settings=SETTINGS.model_dump(mode="json"),
             dataset=self.world.dataset,
             features=self.world.features,
@@ -92,8 +92,7 @@ class Stages:
             concepts=concepts,
             labels=labels,
         )
-        everyone = range(len(self.store.load(concepts).concepts))
-        self.made["audits"] = ask(self.world.local, labelled, concepts, everyone, self.runner)
+        self.made["audits"] = label_by_name(self.world.features, concepts, self.world.local, self.runner)
         return f"{sum(len(self.store.load(shard).rows) for shard in labels) / 1e6:.1f} million labels"
 
     def concept_layer(self) -> str:

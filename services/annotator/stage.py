@@ -7,11 +7,12 @@ from mcbm.artifacts.labels import Labels, Questionnaire
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, LabelWithLlm, SplitQuestions, TryLlm
+from mcbm.services.annotator.audit import plan_audit
 from mcbm.services.annotator.llm import sampling as llm_sampling
 from mcbm.services.annotator.llm import stage as llm_stage
 from mcbm.services.annotator.questions import by_image
 from mcbm.services.annotator.sampling import POOL, SHARES, concept_candidates, targeted_sample
-from mcbm.tasks import ChooseImages, LabelLocally
+from mcbm.tasks import ChooseImages, LabelLocally, PlanAudit
 
 
 def choose_images(task: ChooseImages, context: Context) -> Questionnaire:
@@ -57,6 +58,7 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
 
 STAGES: Stages = {
     ChooseImages: choose_images,
+    PlanAudit: plan_audit,
     LabelLocally: label_locally,
     ChooseFirstRound: llm_sampling.choose_first_round,
     ChooseReferences: llm_sampling.choose_references,

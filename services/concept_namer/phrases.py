@@ -103,7 +103,7 @@ def _extended(book: Phrasebook, names: list[str], model: ImageTextModel, context
 
 
 def _embed(phrases: Sequence[Phrase], model: ImageTextModel, context: Context) -> tuple[Tensor, Tensor]:
-    """For assessing images, and bare. A caption and the bare phrase together agree better with people than either alone."""
+    """To assess by, and bare. A caption and the bare phrase together agree better with people than either alone."""
     captions = embed_texts([phrase.prompt for phrase in phrases], model, context)
     bare = embed_texts([phrase.text for phrase in phrases], model, context)
     return logit_scale(model) * normalize(captions + bare, dim=1), bare

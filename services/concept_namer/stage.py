@@ -18,7 +18,8 @@ from mcbm.services.concept_namer.llm import stage as llm_stage
 from mcbm.services.concept_namer.matching import Tally, among_clear, best_matches, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
-from mcbm.tasks import ChoosePhrases, FindSiblings, NameLocally
+from mcbm.services.concept_namer.random_names import draw_names
+from mcbm.tasks import ChoosePhrases, DrawNames, FindSiblings, NameLocally
 
 _SAMPLE = 4096
 
@@ -79,6 +80,7 @@ STAGES: Stages = {
     ChoosePhrases: choose_phrases,
     FindSiblings: find_siblings,
     NameLocally: name_locally,
+    DrawNames: draw_names,
     PlanNaming: llm_stage.plan_naming,
     NameWithLlm: llm_stage.name_with_llm,
     EmbedNames: llm_stage.embed_with_server,

@@ -1,14 +1,14 @@
-"""Get the local image-text model ready to name or to label a run's images."""
+"""The local image-text model's view of a run, and the rules for a second model that judges the names."""
 
 from typing import NamedTuple
 
-from mcbm.artifacts.data import Features
 from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.artifacts.run import Labelled, labelled_locally
 from mcbm.artifacts.shards import ShardedMatrix
-from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.errors import InputError
 from mcbm.settings.run import RunSettings
-from mcbm.store import Ref
-from mcbm.tasks import ChoosePhrases, Embed, ImageTextModel
+from mcbm.store import Ref, Store
+from mcbm.tasks import ImageTextModel
 
 
 class Local(NamedTuple):
@@ -17,14 +17,22 @@ class Local(NamedTuple):
     phrasebook: Ref[Phrasebook]
 
 
-def embed(features: Ref[Features], vocabulary: list[str] | None, settings: RunSettings, runner: Runner) -> Local:
-    """Whatever the run has already embedded with this model comes from the store."""
-    model, thumbnails = runner.image_text_model(settings), runner.store.load(features).thumbnails
-    shards = runner.map([Embed(thumbnails=shard, model=model) for shard in thumbnails.shards])
-    embeddings = runner.store.save(ShardedMatrix(shards=shards, sizes=thumbnails.sizes))
-    phrasebook = runner.run(
-        ChoosePhrases(
-            features=features, embeddings=embeddings, domain=settings.domain, vocabulary=vocabulary, model=model
+def with_judge(settings: RunSettings) -> RunSettings:
+    """The settings with the second model in the first one's place."""
+    return settings.model_copy(update={"image_text_model": settings.judge})
+
+
+def as_judge(second: Local, labelled: Labelled, store: Store) -> Local:
+    """The second model, if it can confirm what the first has labelled."""
+    # Names cannot tell, since a folder may hold a copy of a hub model.
+    if second.embeddings == labelled.embeddings and labelled_locally(labelled.concepts, labelled.labels, store):
+        raise InputError(
+            f"The judge, {second.model.name}, is the same model as the one that labelled the concepts, so it cannot "
+            "confirm them. Set judge to another SigLIP model, or leave it out."
         )
-    )
-    return Local(model, embeddings, phrasebook)
+    # Each model picks its own domain. One that takes a specialist's images for everyday ones is no better at them.
+    first = store.load(labelled.concepts).phrasebook
+    if first and store.load(first).specialist:
+        book = store.load(second.phrasebook).model_copy(update={"specialist": True})
+        return second._replace(phrasebook=store.save(book))
+    return second

@@ -1,99 +1,272 @@
-"""The order of the stages, written once for every way of running them."""
+"""The order of the stages, written once for every way of running them.
+
+A fit enters at `run_pipeline`, a dry run at `name_and_label`, and a reviewer's edit at `build_model`.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 
 from mcbm.artifacts.concepts import Concepts, Dictionary
 from mcbm.artifacts.data import Dataset, Features
-from mcbm.artifacts.labels import Labels
-from mcbm.artifacts.run import Labelled, Run
+from mcbm.artifacts.labels import Labels, Questions
+from mcbm.artifacts.model import ConceptLayer, Figures
+from mcbm.artifacts.run import Audit, Labelled, Run, labelled_locally
 from mcbm.artifacts.shards import ShardedMatrix, photo_shards
 from mcbm.errors import InputError
-from mcbm.services.orchestrator.auditing import as_judge
-from mcbm.services.orchestrator.llm.session import Consultant
-from mcbm.services.orchestrator.local_model import embed
-from mcbm.services.orchestrator.modelling import build_model
+from mcbm.llm.artifacts import Round
+from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, PlanRound, SplitQuestions
+from mcbm.services.orchestrator.llm.budget import Budget
+from mcbm.services.orchestrator.llm.plan import merging_task, naming_plan_task
+from mcbm.services.orchestrator.llm.session import LlmSession
+from mcbm.services.orchestrator.local_model import Local, as_judge, with_judge
 from mcbm.services.orchestrator.runners.runner import Runner
-from mcbm.settings.run import Precision, RunSettings
+from mcbm.settings.run import RunSettings
 from mcbm.store import Ref
 from mcbm.tasks import (
     Assemble,
     ChooseImages,
+    ChoosePhrases,
+    DrawNames,
+    Embed,
     Extract,
     FindSiblings,
     LabelLocally,
+    MeasureBaseline,
     NameLocally,
+    PlanAudit,
+    TrainHead,
+    TrainLayer,
     TrainSae,
 )
 
 
 def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner, account: str | None = None) -> Ref[Run]:
     """`account` names the ledger that the LLM's budget is counted in. By default, a data set's runs share one."""
-    vocabulary, llm = runner.store.load(source).vocabulary, settings.llm
-    if llm.names and vocabulary is not None:
-        raise InputError("--vocabulary is for the local namer. Leave it out, or set llm.use to `labels`.")
-    if llm.model is None and settings.recipe == "paper":
-        runner.progress.note("The paper names and labels with an LLM. Without --llm, the local model does both.")
-    # These come first, so that a bad key or a failed download wastes no work.
-    consultant = Consultant(settings, runner, account or source.digest) if llm.model else None
-    model = None if llm.names and llm.labels else runner.image_text_model(settings)
+    # These come first, so that a failed download wastes no work.
+    if not (settings.llm.names and settings.llm.labels):
+        runner.image_text_model(settings)
     if settings.judge:
-        runner.image_text_model(as_judge(settings))
+        runner.image_text_model(with_judge(settings))
+    budget = Budget(settings.llm, runner, account or source.digest)
+    return build_model(name_and_label(source, settings, runner, budget), settings, runner)
+
+
+def name_and_label(source: Ref[Dataset], settings: RunSettings, runner: Runner, budget: Budget) -> Labelled:
+    """From images to labelled concepts."""
+    if settings.llm.names and runner.store.field(source, "vocabulary") is not None:
+        raise InputError("--vocabulary is for the local namer. Leave it out, or set llm.use to `labels`.")
+    if settings.llm.model is None and settings.recipe == "paper":
+        runner.progress.note("The paper names and labels with an LLM. Without --llm, the local model does both.")
+    llm = LlmSession(settings, runner, budget) if settings.llm.model else None  # its trial call finds a bad key early
 
     features, dictionary = find_units(source, settings, runner)
-    local = embed(features, vocabulary, settings, runner) if model else None
-    if consultant and llm.names:
-        concepts = consultant.name(features, dictionary)
-        if local:
-            concepts = runner.run(FindSiblings(concepts=concepts, phrasebook=local.phrasebook, model=local.model))
-    else:
-        assert local is not None
-        concepts = runner.run(
-            NameLocally(
-                features=features, dictionary=dictionary, settings=settings.namer, seed=settings.seed, **local._asdict()
-            )
-        )
-    if consultant and llm.labels:
-        labels = consultant.label(features, concepts)
-    else:
-        assert local is not None
-        labels = _label_locally(features, concepts, local.embeddings, settings, runner)
 
-    labelled = Labelled(
+    if llm and settings.llm.names:
+        local, concepts = None, name_with_llm(features, dictionary, llm)
+    else:
+        local = embed(source, features, settings, runner)
+        concepts = name_locally(features, dictionary, local, settings, runner)
+
+    if llm and settings.llm.labels:
+        labels = label_with_llm(features, concepts, llm)
+    else:
+        if local is None:
+            local = embed(source, features, settings, runner)
+            concepts = find_siblings(concepts, local, runner)
+        task = ChooseImages(features=features, concepts=concepts, settings=settings.annotator, seed=settings.seed)
+        labels = label_locally(runner.store.load(runner.run(task)).shards, concepts, local, runner)
+
+    return Labelled(
         settings=settings.model_dump(mode="json"),
         dataset=source,
         features=features,
         embeddings=local.embeddings if local else None,
         concepts=concepts,
         labels=labels,
-        llm=consultant.summary(features, concepts) if consultant else None,
+        llm=llm.summary(features, concepts) if llm else None,
     )
-    return build_model(labelled, settings, runner)
 
 
-def extraction_tasks(dataset: Dataset, precision: Precision) -> list[Extract]:
-    shards = photo_shards(dataset.photos["digest"].to_pylist())
-    return [Extract(photos=shard, backbone=dataset.backbone, precision=precision) for shard in shards]
+def build_model(
+    labelled: Labelled, settings: RunSettings, runner: Runner, baselines: dict[str, Ref[Figures]] | None = None
+) -> Ref[Run]:
+    """From labelled concepts to a model. `baselines` are those of an earlier version, which an edit keeps."""
+    layer = train_layer(labelled, settings, runner)
+    outcome = runner.run(
+        TrainHead(
+            features=labelled.features,
+            layer=layer,
+            ncc=settings.ncc,
+            precision=runner.precision(settings),
+            settings=settings.head,
+            seed=settings.seed,
+        )
+    )
+    if baselines is None:
+        baselines = measure_baselines(labelled, layer, settings, runner) if settings.baselines else {}
+    fields = {name: getattr(labelled, name) for name in Labelled.model_fields}
+    return runner.store.save(Run(**fields, layer=layer, outcome=outcome, baselines=baselines))
 
 
 def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> tuple[Ref[Features], Ref[Dictionary]]:
-    extracted = runner.map(extraction_tasks(runner.store.load(source), runner.precision(settings)))
+    dataset, precision = runner.store.load(source), runner.precision(settings)
+    shards = photo_shards(dataset.photos["digest"].to_pylist())
+    extracted = runner.map([Extract(photos=shard, backbone=dataset.backbone, precision=precision) for shard in shards])
     features = runner.run(Assemble(dataset=source, shards=extracted))
     found = runner.store.load(features)
     for name, reason in found.skipped.items():
         runner.progress.note(f"Skipped {name}: {reason}")
     for name, twin in found.repeats.items():
         runner.progress.note(f"Moved {name} to the split of {twin}, which has the same pixels.")
-    task = TrainSae(features=features, settings=settings.sae, seed=settings.seed, precision=runner.precision(settings))
+    task = TrainSae(features=features, settings=settings.sae, seed=settings.seed, precision=precision)
     return features, runner.run(task)
 
 
-def _label_locally(
-    features: Ref[Features],
-    concepts: Ref[Concepts],
-    embeddings: Ref[ShardedMatrix],
-    settings: RunSettings,
-    runner: Runner,
-) -> list[Ref[Labels]]:
-    chosen = runner.run(
-        ChooseImages(features=features, concepts=concepts, settings=settings.annotator, seed=settings.seed)
+# Naming and labelling with the local model
+
+
+def embed(source: Ref[Dataset], features: Ref[Features], settings: RunSettings, runner: Runner) -> Local:
+    """The images, and the phrases that suit them. What the run has embedded before comes from the store."""
+    model, thumbnails = runner.image_text_model(settings), runner.store.load(features).thumbnails
+    shards = runner.map([Embed(thumbnails=shard, model=model) for shard in thumbnails.shards])
+    embeddings = runner.store.save(ShardedMatrix(shards=shards, sizes=thumbnails.sizes))
+    task = ChoosePhrases(
+        features=features,
+        embeddings=embeddings,
+        domain=settings.domain,
+        vocabulary=runner.store.field(source, "vocabulary"),
+        model=model,
     )
-    shards = runner.store.load(chosen).shards
-    return runner.map([LabelLocally(questions=shard, concepts=concepts, embeddings=embeddings) for shard in shards])
+    return Local(model, embeddings, runner.run(task))
+
+
+def name_locally(
+    features: Ref[Features], dictionary: Ref[Dictionary], local: Local, settings: RunSettings, runner: Runner
+) -> Ref[Concepts]:
+    namer, seed = settings.namer, settings.seed
+    return runner.run(
+        NameLocally(features=features, dictionary=dictionary, settings=namer, seed=seed, **local._asdict())
+    )
+
+
+def find_siblings(concepts: Ref[Concepts], local: Local, runner: Runner) -> Ref[Concepts]:
+    return runner.run(FindSiblings(concepts=concepts, phrasebook=local.phrasebook, model=local.model))
+
+
+def label_locally(
+    shards: Sequence[Ref[Questions]], concepts: Ref[Concepts], local: Local, runner: Runner
+) -> list[Ref[Labels]]:
+    return runner.map(
+        [LabelLocally(questions=shard, concepts=concepts, embeddings=local.embeddings) for shard in shards]
+    )
+
+
+# Naming and labelling with an LLM
+
+
+def name_with_llm(features: Ref[Features], dictionary: Ref[Dictionary], llm: LlmSession) -> Ref[Concepts]:
+    settings, runner = llm.settings, llm.runner
+    plan = runner.run(naming_plan_task(features, dictionary, settings))
+    names = llm.name(features, dictionary, plan)
+    embeddings = llm.embed(names, model) if (model := settings.llm.embedding_model) else None
+    return runner.run(merging_task(dictionary, names, embeddings, settings, runner))
+
+
+def label_with_llm(features: Ref[Features], concepts: Ref[Concepts], llm: LlmSession) -> list[Ref[Labels]]:
+    settings, runner = llm.settings, llm.runner
+    shards, references = first_questions(features, concepts, settings, runner), None
+    if llm.grid.reference:
+        references = runner.run(ChooseReferences(features=features, concepts=concepts, count=llm.grid.size**2))
+    llm.announce(shards, concepts)
+    groups = [[labels] for labels in llm.label(shards, features, concepts, references)]
+
+    # Each group of concepts goes round, from its labels so far to new questions, until it has none.
+    going: dict[int, Ref[Round] | None] = dict.fromkeys(range(len(groups)) if settings.llm.in_rounds else ())
+    plan_round = partial(PlanRound, features=features, settings=settings.llm.rounds, layer=settings.layer)
+    while going:
+        plans = runner.map([plan_round(labels=groups[group], previous=last) for group, last in going.items()])
+        wanted = {plan: questions for plan in plans if (questions := runner.store.load(plan).questions)}
+        going = {group: plan for group, plan in zip(going, plans, strict=True) if plan in wanted}
+        for group, labels in zip(going, llm.label(list(wanted.values()), features, concepts, references), strict=True):
+            groups[group].append(labels)
+    return [labels for group in groups for labels in group]
+
+
+def first_questions(
+    features: Ref[Features], concepts: Ref[Concepts], settings: RunSettings, runner: Runner
+) -> list[Ref[Questions]]:
+    """The first round, or the paper's whole sample."""
+    rounds, seed = settings.llm.rounds, settings.seed
+    if settings.llm.in_rounds:
+        chosen = runner.run(ChooseFirstRound(features=features, concepts=concepts, settings=rounds, seed=seed))
+    else:
+        # The local annotator's thousands of random labels are free. Here they would not be.
+        sample = settings.annotator.model_copy(update={"random_labels": 0})
+        whole = runner.run(ChooseImages(features=features, concepts=concepts, settings=sample, seed=seed))
+        chosen = runner.run(SplitQuestions(questionnaire=whole))
+    return runner.store.load(chosen).shards
+
+
+# Audits, the concept layer and the baselines
+
+
+def train_layer(labelled: Labelled, settings: RunSettings, runner: Runner) -> Ref[ConceptLayer]:
+    features, concepts, labels = labelled.features, labelled.concepts, labelled.labels
+    audits = audit(labelled, settings, runner)
+    return runner.run(
+        TrainLayer(features=features, concepts=concepts, labels=labels, audits=audits, settings=settings.layer)
+    )
+
+
+def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref[Labels]]:
+    """The local model's answers about the names that are due, and a second model's about all."""
+    source, features, concepts, audits = labelled.dataset, labelled.features, labelled.concepts, []
+    due = runner.run(PlanAudit(features=features, concepts=concepts, labels=labelled.labels, everything=False))
+    if runner.store.load(due).shards:
+        audits += _answer(due, embed(source, features, settings, runner), runner)
+    if settings.judge:
+        second = as_judge(embed(source, features, with_judge(settings), runner), labelled, runner.store)
+        audits += label_by_name(features, concepts, second, runner)
+    return audits
+
+
+def label_by_name(features: Ref[Features], concepts: Ref[Concepts], local: Local, runner: Runner) -> list[Ref[Labels]]:
+    """Every concept, on a random sample of images."""
+    plan = runner.run(PlanAudit(features=features, concepts=concepts, labels=[], everything=True))
+    return _answer(plan, local, runner)
+
+
+def _answer(plan: Ref[Audit], local: Local, runner: Runner) -> list[Ref[Labels]]:
+    asked = runner.store.load(plan)
+    return label_locally(asked.shards, find_siblings(asked.concepts, local, runner), local, runner)
+
+
+def measure_baselines(
+    labelled: Labelled, layer: Ref[ConceptLayer], settings: RunSettings, runner: Runner
+) -> dict[str, Ref[Figures]]:
+    """What the same head reaches where the names mean nothing."""
+    measure = partial(
+        MeasureBaseline, features=labelled.features, ncc=settings.ncc, settings=settings.head, seed=settings.seed
+    )
+    tasks = {"random_layer": measure(layer=layer, randomise=True)}
+    if settings.random_names or labelled_locally(labelled.concepts, labelled.labels, runner.store):
+        count = len(runner.store.field(layer, "concepts"))
+        tasks["random_names"] = measure(layer=_random_names(labelled, count, settings, runner), randomise=False)
+    return dict(zip(tasks, runner.map(list(tasks.values())), strict=True))
+
+
+def _random_names(labelled: Labelled, count: int, settings: RunSettings, runner: Runner) -> Ref[ConceptLayer]:
+    features, local = labelled.features, embed(labelled.dataset, labelled.features, settings, runner)
+    drawn = runner.run(
+        DrawNames(
+            features=features,
+            embeddings=local.embeddings,
+            phrasebook=local.phrasebook,
+            concepts=labelled.concepts,
+            count=count,
+            seed=settings.seed,
+        )
+    )
+    labels = label_by_name(features, drawn, local, runner)
+    unchecked = settings.layer.model_copy(update={"drop_failed": False})
+    return runner.run(TrainLayer(features=features, concepts=drawn, labels=labels, audits=[], settings=unchecked))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from mcbm.artifacts.concepts import Concept
-from mcbm.artifacts.labels import Labels
+from mcbm.artifacts.labels import Labels, some_of
 from mcbm.artifacts.model import ConceptLayer
 from mcbm.artifacts.run import Labelled, Run
 from mcbm.context import Context
@@ -15,12 +15,10 @@ from mcbm.errors import InputError, NotFoundError
 from mcbm.names import loosely, tidy
 from mcbm.progress import Progress
 from mcbm.services.concept_namer.ban import ClassNameBan
-from mcbm.services.orchestrator.auditing import audit
-from mcbm.services.orchestrator.modelling import build_model
+from mcbm.services.orchestrator.pipeline import build_model, train_layer
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.settings.run import RunSettings
 from mcbm.store import Ref, Store
-from mcbm.tasks import TrainLayer
 
 MAX_NAME = 200
 
@@ -126,20 +124,10 @@ class Draft:
 
     def checked(self) -> ConceptLayer:
         """The concepts that pass their checks, even in a run that keeps those that fail."""
-        labelled = self.labelled()
-        task = TrainLayer(
-            features=labelled.features,
-            concepts=labelled.concepts,
-            labels=labelled.labels,
-            audits=audit(labelled, self.settings, self.runner),
-            settings=self.settings.layer.model_copy(update={"drop_failed": True}),
+        strict = self.settings.layer.model_copy(update={"drop_failed": True})
+        return self.store.load(
+            train_layer(self.labelled(), self.settings.model_copy(update={"layer": strict}), self.runner)
         )
-        return self.store.load(self.runner.run(task))
 
     def build(self) -> Ref[Run]:
         return build_model(self.labelled(), self.settings, self.runner, baselines=self.run.baselines)
-
-
-def some_of(shard: Labels, chosen: torch.Tensor) -> Labels:
-    """The pairs where `chosen`, (pairs,), is true."""
-    return shard.model_copy(update={name: value[chosen] for name, value in shard if isinstance(value, torch.Tensor)})

@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-
 from mcbm.artifacts.concepts import Concept
-from mcbm.artifacts.label_table import LabelTable, label_table
-from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Labels
+from mcbm.artifacts.labels import some_of
 from mcbm.artifacts.model import ConceptCard
+from mcbm.artifacts.run import labelled_locally
 from mcbm.errors import InputError
 from mcbm.names import loosely
-from mcbm.services.orchestrator.auditing import labelled_locally
-from mcbm.services.review.draft import Draft, quoted, some_of
+from mcbm.services.annotator.merging import labels_of_any
+from mcbm.services.review.draft import Draft, quoted
 
 BACKGROUND = "setting"  # the kind of a concept that describes the surroundings
 
@@ -58,7 +55,7 @@ def merge(draft: Draft, names: Sequence[str], name: str | None, same_meaning: bo
             merged=True,
         )
     )
-    draft.add_labels(*_labels_of_any(draft.labels_of(members), members, source))
+    draft.add_labels(*labels_of_any(draft.labels_of(members), members, source))
     edit = f"merge {quoted(part.name for part in parts)}"
     if loosely(wanted) == loosely(either):
         _require(draft, source, "")
@@ -78,7 +75,7 @@ def _reword(draft: Draft, source: int, name: str, same_meaning: bool) -> str:
         advice = f"If the name means just what a person labelled as {old!r}, pass --same-meaning."
     card = _require(draft, source, advice)
     # A model that did not label the concept has no say where all its answers are alike, and silence is no check.
-    if not card.independent and source not in labelled_locally(draft.labelled(), draft.runner):
+    if not card.independent and source not in labelled_locally(draft.labelled().concepts, draft.labels, draft.store):
         raise _refusal(name, "the local model gives the same answer about it on almost every image", advice)
     auc = f": AUC {card.evidence.auc:.2f} on test images" if card.evidence and card.evidence.auc is not None else ""
     draft.notes.append(f"{name!r} passed its checks against {card.judge}{auc}.")
@@ -113,41 +110,3 @@ def _stop_vouching(draft: Draft, source: int, old: str) -> None:
             update = {"standing": "model", "annotator": f"{shard.annotator} (for {old!r})", "targeted": ~part.random}
             demoted.append(part.model_copy(update=update))
     draft.add_labels(*demoted)
-
-
-def _labels_of_any(own: Sequence[Labels], members: Sequence[int], source: int) -> list[Labels]:
-    """Labels for "any of the members": from all labellers together, and from people where they answered for each."""
-    if not own:
-        return []
-    rows = torch.cat([shard.rows for shard in own]).long().unique()
-    models, people = ([shard for shard in own if (shard.standing == "person") == human] for human in (False, True))
-    made = []
-    for credited, used in ((models, own), (people, people)):
-        if not credited:
-            continue
-        table = _columns(used, members, rows)
-        standing = next((shard.standing for shard in credited if shard.standing == "lay model"), credited[0].standing)
-        labels = Labels(
-            concepts=torch.full_like(rows, source).int(),
-            rows=rows.int(),
-            targeted=table.targeted.any(1),
-            random=table.random.all(1),
-            values=any_present(table.values),
-            annotator=" and ".join(dict.fromkeys(shard.annotator for shard in credited)),
-            standing=standing,
-        )
-        # A person who was asked about one member must not seem to have confirmed the others.
-        asked = table.asked.all(1) if standing == "person" and models else table.asked.any(1)
-        made.append(some_of(labels, asked))
-    return made
-
-
-def _columns(shards: Sequence[Labels], members: Sequence[int], rows: Tensor) -> LabelTable:
-    tables = [label_table(shards, member, member + 1, rows)[1:] for member in members]
-    return LabelTable(rows, *(torch.cat(parts, 1) for parts in zip(*tables, strict=True)))
-
-
-def any_present(values: Tensor) -> Tensor:
-    """Ternary (images, concepts) to (images,): present if any is, absent if all are, and otherwise unknown."""
-    unknown_or_absent = torch.where((values == ABSENT).all(1), ABSENT, UNLABELLED)
-    return torch.where((values == PRESENT).any(1), PRESENT, unknown_or_absent).to(values.dtype)

@@ -15,13 +15,13 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from mcbm.artifacts.label_table import label_table
-from mcbm.artifacts.labels import PRESENT, UNLABELLED, Labels
+from mcbm.artifacts.labels import PRESENT, UNLABELLED, Labels, some_of
 from mcbm.errors import InputError, TooLargeError
 from mcbm.images.decode import is_litter
 from mcbm.names import loosely
 from mcbm.sampling import without
 from mcbm.services.review.answers import PERSON, answer
-from mcbm.services.review.draft import Draft, quoted, some_of
+from mcbm.services.review.draft import Draft, quoted
 from mcbm.services.review.results import Exported
 from mcbm.store import Artifact, Ref
 from mcbm.text_files import read_table

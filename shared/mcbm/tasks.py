@@ -16,6 +16,7 @@ from mcbm.artifacts.data import BackboneWeights, Dataset, Extracted, Features
 from mcbm.artifacts.labels import Labels, Questionnaire, Questions
 from mcbm.artifacts.model import ConceptLayer, Figures, Outcome
 from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.artifacts.run import Audit
 from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails
 from mcbm.settings.run import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, Precision, SaeSettings
 from mcbm.store import Ref
@@ -107,6 +108,16 @@ class FindSiblings(Task[Concepts]):
     model: ImageTextModel
 
 
+class DrawNames(Task[Concepts]):
+    service, activity = "concept_namer", "Drawing random names"
+    features: Ref[Features]
+    embeddings: Ref[ShardedMatrix]
+    phrasebook: Ref[Phrasebook]
+    concepts: Ref[Concepts]  # the run's own, which the drawn ones stand in for
+    count: int
+    seed: int
+
+
 class ChooseImages(Task[Questionnaire]):
     service, activity = "annotator", "Choosing images to label"
     version = 2
@@ -114,6 +125,14 @@ class ChooseImages(Task[Questionnaire]):
     concepts: Ref[Concepts]
     settings: AnnotatorSettings
     seed: int
+
+
+class PlanAudit(Task[Audit]):
+    service, activity = "annotator", "Choosing images to check the names on"
+    features: Ref[Features]
+    concepts: Ref[Concepts]
+    labels: list[Ref[Labels]]  # the run's so far, which decide the concepts that are due
+    everything: bool  # ask about every concept, due or not
 
 
 class LabelLocally(Task[Labels]):

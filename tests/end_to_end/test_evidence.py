@@ -7,7 +7,7 @@ from mcbm.artifacts.run import Labelled
 from mcbm.context import Context
 from mcbm.errors import InputError
 from mcbm.run_folder import RunFolder
-from mcbm.services.orchestrator.modelling import build_model
+from mcbm.services.orchestrator.pipeline import build_model
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.services.report.metrics import run_metrics
 from mcbm.settings.run import RunSettings

@@ -9,7 +9,7 @@ from mcbm.artifacts.concepts import Concept
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
 from mcbm.services.cli.drawn_sample import CLASSES, PARTS
-from mcbm.services.orchestrator.auditing import ask, local_judge
+from mcbm.services.orchestrator.pipeline import embed, label_by_name
 from mcbm.services.orchestrator.publishing import publish
 from mcbm.services.review.draft import Draft
 
@@ -20,8 +20,8 @@ def parts_run(sample_run, tmp_path_factory):
     draft = Draft(*RunFolder(sample_run).open_run(), Silent())
     draft.concepts = [Concept(name=part, units=[]) for part in PARTS]
     labelled = draft.labelled()
-    judge = local_judge(labelled, draft.settings, draft.runner)
-    draft.labels = ask(judge, labelled, labelled.concepts, range(len(PARTS)), draft.runner)
+    local = embed(labelled.dataset, labelled.features, draft.settings, draft.runner)
+    draft.labels = label_by_name(labelled.features, labelled.concepts, local, draft.runner)
     folder = RunFolder(tmp_path_factory.mktemp("parts"))
     folder.claim()
     publish(draft.build(), draft.store, folder)

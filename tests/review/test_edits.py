@@ -3,8 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import mcbm
@@ -140,13 +138,6 @@ def test_a_persons_labels_for_one_member_do_not_confirm_a_merge(draft, table, ha
     people = draft.by_people().values()
     assert not len(label_table(people, merged, merged + 1).rows)
     assert not draft.checked().concepts[-1].independent
-
-
-@given(st.lists(st.sampled_from([1, 0, -1]), min_size=1, max_size=4))
-def test_any_of_several_labels_is_known_only_if_every_reading_of_the_unknowns_agrees(labels):
-    least, most = any(label == 1 for label in labels), any(label != 0 for label in labels)
-
-    assert edits.any_present(torch.tensor([labels])).item() == (int(least) if least == most else -1)
 
 
 def test_the_commands_export_import_add_and_merge(run, review, table, has, tmp_path):

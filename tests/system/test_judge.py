@@ -9,7 +9,7 @@ from mcbm.errors import InputError
 from mcbm.models import hub
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
-from mcbm.services.orchestrator.auditing import audit
+from mcbm.services.orchestrator.pipeline import audit
 from mcbm.services.review.draft import Draft
 from mcbm.settings.run import RunSettings
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcbm.errors import BudgetError, McbmError
+from mcbm.llm.artifacts import Trial
 from mcbm.llm.ledger import Account
 from mcbm.llm.settings import LlmSettings
-from mcbm.llm.tasks import P, PaidTask, Terms
+from mcbm.llm.tasks import P, PaidTask, Terms, TryLlm
 from mcbm.llm.usage import Tokens, dollars
 from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.store import Ref
@@ -16,7 +17,7 @@ class Budget:
     def __init__(self, settings: LlmSettings, runner: Runner, account: str) -> None:
         self._settings, self._runner = settings, runner
         self.account = Account(runner.store.blobs, account, settings.prices)
-        self.image_tokens: int | None = None
+        self._image_tokens: int | None = None
         self._proven: set[type[PaidTask[Any]]] = set()
 
     def map(self, tasks: Sequence[PaidTask[P]]) -> list[Ref[P]]:
@@ -42,6 +43,12 @@ class Budget:
     def run(self, task: PaidTask[P]) -> Ref[P]:
         return self.map([task])[0]
 
+    def try_llm(self, task: TryLlm) -> Trial:
+        """The trial's bill shows the most that an image costs in later calls."""
+        trial = self._runner.store.load(self.run(task))
+        self._image_tokens = trial.image_tokens
+        return trial
+
     def _dispatch(self, tasks: list[PaidTask[P]], needs: list[Tokens]) -> None:
         settings = self._settings
         self.account.settle()
@@ -61,7 +68,7 @@ class Budget:
             "reservation": wave.name,
             "allowance": allowance,
             "prices": settings.prices,
-            "image_tokens": self.image_tokens,
+            "image_tokens": self._image_tokens,
             "concurrency": settings.concurrency,
             "timeout": settings.timeout,
         }

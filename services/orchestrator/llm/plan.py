@@ -1,24 +1,19 @@
-"""The LLM's tasks for given settings. A run does them, and a dry run looks up which of them are stored."""
+"""The LLM's tasks for given settings."""
 
-from mcbm.artifacts.concepts import Concepts, Dictionary
+from mcbm.artifacts.concepts import Dictionary
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.labels import Questions
 from mcbm.llm.artifacts import NameEmbeddings, NamingPlan, Trial, UnitNames
 from mcbm.llm.settings import OPENAI_URL, GridSettings, LlmSettings
 from mcbm.llm.tasks import (
-    ChooseFirstRound,
-    EmbedNames,
     Llm,
     MergeNames,
     NameWithLlm,
     PlanNaming,
-    SplitQuestions,
     TryLlm,
 )
 from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.settings.run import Precision, RunSettings
 from mcbm.store import Ref
-from mcbm.tasks import ChooseImages
 
 _REASONING_TOKENS = 4000
 
@@ -77,33 +72,18 @@ def naming_tasks(
     ]
 
 
-def embedding_task(names: list[str], llm: Llm, model: str) -> EmbedNames:
-    return EmbedNames(llm=llm.model_copy(update={"model": model}), names=names)
-
-
 def merging_task(
     dictionary: Ref[Dictionary],
     names: list[Ref[UnitNames]],
-    embeddings: Ref[NameEmbeddings] | str,
-    llm: Llm,
+    embeddings: Ref[NameEmbeddings] | None,
     settings: RunSettings,
+    runner: Runner,
 ) -> MergeNames:
-    cosine = settings.namer.merge_cosine
-    return MergeNames(dictionary=dictionary, names=names, embeddings=embeddings, cosine=cosine, namer=llm.model)
-
-
-def first_questions(
-    features: Ref[Features], concepts: Ref[Concepts], settings: RunSettings, runner: Runner
-) -> list[Ref[Questions]]:
-    """The first round, or the paper's whole sample."""
-    seed = settings.seed
-    if settings.llm.in_rounds:
-        chosen = runner.run(
-            ChooseFirstRound(features=features, concepts=concepts, settings=settings.llm.rounds, seed=seed)
-        )
-    else:
-        # The local annotator's thousands of random labels are free. Here they would not be.
-        sample = settings.annotator.model_copy(update={"random_labels": 0})
-        whole = runner.run(ChooseImages(features=features, concepts=concepts, settings=sample, seed=seed))
-        chosen = runner.run(SplitQuestions(questionnaire=whole))
-    return runner.store.load(chosen).shards
+    """Without the server's `embeddings`, the local text model makes them."""
+    return MergeNames(
+        dictionary=dictionary,
+        names=names,
+        embeddings=embeddings or settings.llm.text_model,
+        cosine=settings.namer.merge_cosine,
+        namer=llm_of(settings.llm, None).model,
+    )

@@ -45,3 +45,8 @@ class Labels(Questions):
     degrees: Tensor | None = None  # (pairs,) the probability behind each value, from an annotator that has one
     annotator: str  # the model that gave them, or the file that they came from
     standing: Standing = "model"
+
+
+def some_of(shard: Labels, chosen: Tensor) -> Labels:
+    """The pairs where `chosen`, (pairs,), is true."""
+    return shard.model_copy(update={name: value[chosen] for name, value in shard if isinstance(value, Tensor)})

@@ -22,9 +22,10 @@ from mcbm.services.activation_extractor.preparation import LocalPhotos, prepare
 from mcbm.services.cli.drawn_sample import CLASSES, PARTS
 from mcbm.services.cli.main import app
 from mcbm.services.concept_namer.llm.stage import useful_units
+from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.llm.dry_run import forecast
-from mcbm.services.orchestrator.llm.session import Consultant
-from mcbm.services.orchestrator.pipeline import find_units
+from mcbm.services.orchestrator.llm.session import LlmSession
+from mcbm.services.orchestrator.pipeline import find_units, label_with_llm, name_with_llm
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.settings.files import fit_settings
 from mcbm.store import FolderBlobs, Store
@@ -54,19 +55,20 @@ class Lab:
 
     def start(self, server, recipe="default", endpoint=None, **llm):
         runner = Embedded(Context(self.store, llm=endpoint or Endpoint(server.url)))
-        return Consultant(self.settings(server, recipe, llm), runner, self.run)
+        settings = self.settings(server, recipe, llm)
+        return LlmSession(settings, runner, Budget(settings.llm, runner, self.run))
 
     def label(self, server, recipe="default", **llm):
         """How many labels were right, wrong and missing, and the run's summary."""
-        consultant, marks = self.start(server, recipe, **llm), Counter()
-        for labels in map(self.store.load, consultant.label(self.features, self.concepts)):
+        session, marks = self.start(server, recipe, **llm), Counter()
+        for labels in map(self.store.load, label_with_llm(self.features, self.concepts, session)):
             truth = self.truth[labels.rows.long(), labels.concepts.long()].tolist()
             pairs = zip(labels.values.tolist(), truth, strict=True)
             marks.update("missing" if value < 0 else "right" if value == true else "wrong" for value, true in pairs)
-        return marks, consultant.summary(self.features, self.concepts)
+        return marks, session.summary(self.features, self.concepts)
 
     def name(self, server, **llm):
-        return self.store.load(self.start(server, "paper", **llm).name(self.features, self.dictionary)).names
+        return self.store.load(name_with_llm(self.features, self.dictionary, self.start(server, "paper", **llm))).names
 
 
 @pytest.fixture(scope="module")
@@ -251,7 +253,7 @@ def test_calls_overlap_up_to_the_workers_own_limit(lab):
             together.wait()
 
     with LlmServer(lab.album, latency=0.2, fault=gather) as server:
-        lab.start(server, "paper", Endpoint(server.url, concurrency=12)).label(lab.features, lab.concepts)
+        label_with_llm(lab.features, lab.concepts, lab.start(server, "paper", Endpoint(server.url, concurrency=12)))
 
     assert server.busiest == 12
 
@@ -269,8 +271,8 @@ def test_the_estimate_is_within_a_fifth_of_the_bill(lab):
     with LlmServer(lab.album, rename=lambda name, *_: f"{name} #{next(numbers)}") as server:
         settings = lab.settings(server, "paper", {})
         estimates = forecast(lab.source, settings, Embedded(Context(lab.store)), lab.run).estimates
-        consultant = lab.start(server, "paper")
-        consultant.label(lab.features, consultant.name(lab.features, lab.dictionary))
+        session = lab.start(server, "paper")
+        label_with_llm(lab.features, name_with_llm(lab.features, lab.dictionary, session), session)
 
     assert sum(item.tokens.cost(settings.llm.prices) for item in estimates) == pytest.approx(server.cost, rel=0.2)
 
@@ -286,10 +288,10 @@ def test_the_estimate_counts_every_unit_where_the_local_model_names_them(lab):
 
 def test_once_names_are_stored_the_estimate_knows_which_merged(lab):
     with LlmServer(lab.album) as server:
-        consultant, settings = lab.start(server, "paper"), lab.settings(server, "paper", {})
-        concepts = consultant.name(lab.features, lab.dictionary)
+        session, settings = lab.start(server, "paper"), lab.settings(server, "paper", {})
+        concepts = name_with_llm(lab.features, lab.dictionary, session)
         labelling = forecast(lab.source, settings, Embedded(Context(lab.store)), lab.run).estimates[-1].tokens
-        consultant.label(lab.features, concepts)
+        label_with_llm(lab.features, concepts, session)
 
     assert labelling.calls == sum(call["kind"] == "labelling" for call in server.calls)
     assert labelling.input + labelling.output == pytest.approx(server.tokens("labelling"), rel=0.2)
@@ -311,7 +313,7 @@ def test_a_dry_run_on_a_large_set_runs_no_stage_and_gives_an_upper_limit(lab, tm
 def test_rounds_ask_about_new_training_images_until_a_concept_is_calm_or_full(lab, tolerance, rounds):
     with LlmServer(lab.album) as server:
         settings = {"labels": 60, "step": 10, "test": 4, "tolerance": tolerance}
-        refs = lab.start(server, rounds=settings).label(lab.features, lab.concepts)
+        refs = label_with_llm(lab.features, lab.concepts, lab.start(server, rounds=settings))
 
     shards = [lab.store.load(ref) for ref in refs]
     pairs = [pair for shard in shards for pair in zip(shard.concepts.tolist(), shard.rows.tolist(), strict=True)]

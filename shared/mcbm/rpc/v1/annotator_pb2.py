@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from mcbm.rpc.v1 import task_pb2 as mcbm_dot_rpc_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmcbm/rpc/v1/annotator.proto\x12\x0bmcbm.rpc.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16mcbm/rpc/v1/task.proto\"\xa6\x01\n\x13\x43hooseImagesRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x04 \x01(\x05\"\x9c\x01\n\x13LabelLocallyRequest\x12+\n\tquestions\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12,\n\nembeddings\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"\x8b\x01\n\rTryLlmRequest\x12$\n\x03llm\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04part\x18\x02 \x01(\x05\x12&\n\x05terms\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0e\n\x06pixels\x18\x04 \x01(\x05\x12\x0e\n\x06images\x18\x05 \x01(\x05\"\x80\x01\n\x17\x43hooseReferencesRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\"\xaa\x01\n\x17\x43hooseFirstRoundRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x04 \x01(\x05\"H\n\x15SplitQuestionsRequest\x12/\n\rquestionnaire\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"\xf9\x02\n\x13LabelWithLlmRequest\x12$\n\x03llm\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04part\x18\x02 \x01(\x05\x12&\n\x05terms\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12*\n\x08\x66\x65\x61tures\x18\x04 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x05 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12+\n\tquestions\x18\x06 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12,\n\nreferences\x18\x07 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x13\n\x06\x64omain\x18\x08 \x01(\tH\x00\x88\x01\x01\x12%\n\x04grid\x18\t \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\n \x01(\x05\x42\t\n\x07_domain2\xb5\x04\n\x10\x41nnotatorService\x12K\n\x0c\x43hooseImages\x12 .mcbm.rpc.v1.ChooseImagesRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12K\n\x0cLabelLocally\x12 .mcbm.rpc.v1.LabelLocallyRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12?\n\x06TryLlm\x12\x1a.mcbm.rpc.v1.TryLlmRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12S\n\x10\x43hooseReferences\x12$.mcbm.rpc.v1.ChooseReferencesRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12S\n\x10\x43hooseFirstRound\x12$.mcbm.rpc.v1.ChooseFirstRoundRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12O\n\x0eSplitQuestions\x12\".mcbm.rpc.v1.SplitQuestionsRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12K\n\x0cLabelWithLlm\x12 .mcbm.rpc.v1.LabelWithLlmRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmcbm/rpc/v1/annotator.proto\x12\x0bmcbm.rpc.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x16mcbm/rpc/v1/task.proto\"\xa6\x01\n\x13\x43hooseImagesRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x04 \x01(\x05\"\xa8\x01\n\x10PlanAuditRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06labels\x18\x03 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x12\n\neverything\x18\x04 \x01(\x08\"\x9c\x01\n\x13LabelLocallyRequest\x12+\n\tquestions\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12,\n\nembeddings\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"\x8b\x01\n\rTryLlmRequest\x12$\n\x03llm\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04part\x18\x02 \x01(\x05\x12&\n\x05terms\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0e\n\x06pixels\x18\x04 \x01(\x05\x12\x0e\n\x06images\x18\x05 \x01(\x05\"\x80\x01\n\x17\x43hooseReferencesRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\"\xaa\x01\n\x17\x43hooseFirstRoundRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x08settings\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\x04 \x01(\x05\"H\n\x15SplitQuestionsRequest\x12/\n\rquestionnaire\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"\xf9\x02\n\x13LabelWithLlmRequest\x12$\n\x03llm\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04part\x18\x02 \x01(\x05\x12&\n\x05terms\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12*\n\x08\x66\x65\x61tures\x18\x04 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x08\x63oncepts\x18\x05 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12+\n\tquestions\x18\x06 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12,\n\nreferences\x18\x07 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x13\n\x06\x64omain\x18\x08 \x01(\tH\x00\x88\x01\x01\x12%\n\x04grid\x18\t \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0c\n\x04seed\x18\n \x01(\x05\x42\t\n\x07_domain2\xfc\x04\n\x10\x41nnotatorService\x12K\n\x0c\x43hooseImages\x12 .mcbm.rpc.v1.ChooseImagesRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x45\n\tPlanAudit\x12\x1d.mcbm.rpc.v1.PlanAuditRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12K\n\x0cLabelLocally\x12 .mcbm.rpc.v1.LabelLocallyRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12?\n\x06TryLlm\x12\x1a.mcbm.rpc.v1.TryLlmRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12S\n\x10\x43hooseReferences\x12$.mcbm.rpc.v1.ChooseReferencesRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12S\n\x10\x43hooseFirstRound\x12$.mcbm.rpc.v1.ChooseFirstRoundRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12O\n\x0eSplitQuestions\x12\".mcbm.rpc.v1.SplitQuestionsRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12K\n\x0cLabelWithLlm\x12 .mcbm.rpc.v1.LabelWithLlmRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,18 +35,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHOOSEIMAGESREQUEST']._serialized_start=99
   _globals['_CHOOSEIMAGESREQUEST']._serialized_end=265
-  _globals['_LABELLOCALLYREQUEST']._serialized_start=268
-  _globals['_LABELLOCALLYREQUEST']._serialized_end=424
-  _globals['_TRYLLMREQUEST']._serialized_start=427
-  _globals['_TRYLLMREQUEST']._serialized_end=566
-  _globals['_CHOOSEREFERENCESREQUEST']._serialized_start=569
-  _globals['_CHOOSEREFERENCESREQUEST']._serialized_end=697
-  _globals['_CHOOSEFIRSTROUNDREQUEST']._serialized_start=700
-  _globals['_CHOOSEFIRSTROUNDREQUEST']._serialized_end=870
-  _globals['_SPLITQUESTIONSREQUEST']._serialized_start=872
-  _globals['_SPLITQUESTIONSREQUEST']._serialized_end=944
-  _globals['_LABELWITHLLMREQUEST']._serialized_start=947
-  _globals['_LABELWITHLLMREQUEST']._serialized_end=1324
-  _globals['_ANNOTATORSERVICE']._serialized_start=1327
-  _globals['_ANNOTATORSERVICE']._serialized_end=1892
+  _globals['_PLANAUDITREQUEST']._serialized_start=268
+  _globals['_PLANAUDITREQUEST']._serialized_end=436
+  _globals['_LABELLOCALLYREQUEST']._serialized_start=439
+  _globals['_LABELLOCALLYREQUEST']._serialized_end=595
+  _globals['_TRYLLMREQUEST']._serialized_start=598
+  _globals['_TRYLLMREQUEST']._serialized_end=737
+  _globals['_CHOOSEREFERENCESREQUEST']._serialized_start=740
+  _globals['_CHOOSEREFERENCESREQUEST']._serialized_end=868
+  _globals['_CHOOSEFIRSTROUNDREQUEST']._serialized_start=871
+  _globals['_CHOOSEFIRSTROUNDREQUEST']._serialized_end=1041
+  _globals['_SPLITQUESTIONSREQUEST']._serialized_start=1043
+  _globals['_SPLITQUESTIONSREQUEST']._serialized_end=1115
+  _globals['_LABELWITHLLMREQUEST']._serialized_start=1118
+  _globals['_LABELWITHLLMREQUEST']._serialized_end=1495
+  _globals['_ANNOTATORSERVICE']._serialized_start=1498
+  _globals['_ANNOTATORSERVICE']._serialized_end=2134
 # @@protoc_insertion_point(module_scope)

@@ -1,8 +1,9 @@
 from google.protobuf import struct_pb2 as _struct_pb2
 from mcbm.rpc.v1 import task_pb2 as _task_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -18,6 +19,18 @@ class ChooseImagesRequest(_message.Message):
     settings: _struct_pb2.Struct
     seed: int
     def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class PlanAuditRequest(_message.Message):
+    __slots__ = ("features", "concepts", "labels", "everything")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    CONCEPTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    EVERYTHING_FIELD_NUMBER: _ClassVar[int]
+    features: _task_pb2.ArtifactRef
+    concepts: _task_pb2.ArtifactRef
+    labels: _containers.RepeatedCompositeFieldContainer[_task_pb2.ArtifactRef]
+    everything: bool
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., labels: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., everything: _Optional[bool] = ...) -> None: ...
 
 class LabelLocallyRequest(_message.Message):
     __slots__ = ("questions", "concepts", "embeddings")

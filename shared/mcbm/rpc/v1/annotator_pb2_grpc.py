@@ -40,6 +40,11 @@ class AnnotatorServiceStub:
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_annotator__pb2.ChooseImagesRequest.SerializeToString,
                 response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
                 _registered_method=True)
+        self.PlanAudit = channel.unary_stream(
+                '/mcbm.rpc.v1.AnnotatorService/PlanAudit',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_annotator__pb2.PlanAuditRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
         self.LabelLocally = channel.unary_stream(
                 '/mcbm.rpc.v1.AnnotatorService/LabelLocally',
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_annotator__pb2.LabelLocallyRequest.SerializeToString,
@@ -77,6 +82,13 @@ class AnnotatorServiceServicer:
 
     def ChooseImages(self, request, context):
         """Chooses the images to label for each concept, in shards.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanAudit(self, request, context):
+        """Chooses the concepts and images on which the local image-text model checks the names, in shards.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -130,6 +142,11 @@ def add_AnnotatorServiceServicer_to_server(servicer, server):
             'ChooseImages': grpc.unary_stream_rpc_method_handler(
                     servicer.ChooseImages,
                     request_deserializer=mcbm_dot_rpc_dot_v1_dot_annotator__pb2.ChooseImagesRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'PlanAudit': grpc.unary_stream_rpc_method_handler(
+                    servicer.PlanAudit,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_annotator__pb2.PlanAuditRequest.FromString,
                     response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
             ),
             'LabelLocally': grpc.unary_stream_rpc_method_handler(
@@ -189,6 +206,33 @@ class AnnotatorService:
             target,
             '/mcbm.rpc.v1.AnnotatorService/ChooseImages',
             mcbm_dot_rpc_dot_v1_dot_annotator__pb2.ChooseImagesRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.AnnotatorService/PlanAudit',
+            mcbm_dot_rpc_dot_v1_dot_annotator__pb2.PlanAuditRequest.SerializeToString,
             mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
             options,
             channel_credentials,

@@ -50,6 +50,22 @@ class FindSiblingsRequest(_message.Message):
     model: _task_pb2.ImageTextModel
     def __init__(self, concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ...) -> None: ...
 
+class DrawNamesRequest(_message.Message):
+    __slots__ = ("features", "embeddings", "phrasebook", "concepts", "count", "seed")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
+    PHRASEBOOK_FIELD_NUMBER: _ClassVar[int]
+    CONCEPTS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    features: _task_pb2.ArtifactRef
+    embeddings: _task_pb2.ArtifactRef
+    phrasebook: _task_pb2.ArtifactRef
+    concepts: _task_pb2.ArtifactRef
+    count: int
+    seed: int
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., count: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+
 class PlanNamingRequest(_message.Message):
     __slots__ = ("features", "dictionary", "examples", "coverage", "seed")
     FEATURES_FIELD_NUMBER: _ClassVar[int]

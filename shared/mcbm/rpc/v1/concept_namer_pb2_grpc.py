@@ -50,6 +50,11 @@ class ConceptNamerServiceStub:
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.FindSiblingsRequest.SerializeToString,
                 response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
                 _registered_method=True)
+        self.DrawNames = channel.unary_stream(
+                '/mcbm.rpc.v1.ConceptNamerService/DrawNames',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.DrawNamesRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
         self.PlanNaming = channel.unary_stream(
                 '/mcbm.rpc.v1.ConceptNamerService/PlanNaming',
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.PlanNamingRequest.SerializeToString,
@@ -91,6 +96,13 @@ class ConceptNamerServiceServicer:
 
     def FindSiblings(self, request, context):
         """Finds the phrases that the local annotator compares each name with.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrawNames(self, request, context):
+        """Draws names at random from the phrases, for a baseline.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -140,6 +152,11 @@ def add_ConceptNamerServiceServicer_to_server(servicer, server):
             'FindSiblings': grpc.unary_stream_rpc_method_handler(
                     servicer.FindSiblings,
                     request_deserializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.FindSiblingsRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'DrawNames': grpc.unary_stream_rpc_method_handler(
+                    servicer.DrawNames,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.DrawNamesRequest.FromString,
                     response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
             ),
             'PlanNaming': grpc.unary_stream_rpc_method_handler(
@@ -243,6 +260,33 @@ class ConceptNamerService:
             target,
             '/mcbm.rpc.v1.ConceptNamerService/FindSiblings',
             mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.FindSiblingsRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrawNames(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ConceptNamerService/DrawNames',
+            mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.DrawNamesRequest.SerializeToString,
             mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
             options,
             channel_credentials,
