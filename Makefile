@@ -4,7 +4,7 @@ READY := .venv/.ready
 SOURCE := $(or $(DATA),runs/sample-images)
 OUT ?= runs/$(if $(DATA),$(basename $(notdir $(abspath $(DATA)))),sample)
 
-.PHONY: run test test-system lint format bench protos images lock
+.PHONY: run test test-system lint format bench protos task-keys images lock
 
 # make run [DATA=folder] [OUT=folder] [ARGS="--model NAME --weights FILE"]
 run: $(READY)
@@ -39,6 +39,9 @@ bench: $(READY)
 
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -I protos --python_out=shared --pyi_out=shared --grpc_python_out=shared protos/mcbm/rpc/v1/*.proto
+
+task-keys: $(READY)
+	$(BIN)/python -m tests.task_keys.record --write
 
 images:
 	deploy/build-images.sh

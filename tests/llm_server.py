@@ -43,8 +43,8 @@ class Album:
         self._known = signatures([self._small(path, crop) for path in self.paths])
 
     @classmethod
-    def of_sample(cls, folder):
-        return cls({path: set(CLASSES[path.parent.name]) for path in sorted(folder.rglob("*.jpg"))})
+    def of_sample(cls, folder, crop=0.95):
+        return cls({path: set(CLASSES[path.parent.name]) for path in sorted(folder.rglob("*.jpg"))}, crop)
 
     @classmethod
     def of_table(cls, table):

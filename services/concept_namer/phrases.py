@@ -17,6 +17,7 @@ from mcbm.services.concept_namer.ban import ClassNameBan
 from mcbm.services.concept_namer.domains import fitting_domains
 from mcbm.services.concept_namer.text_cache import embed_texts
 from mcbm.services.concept_namer.vocabulary import Phrase, domains, from_lines
+from mcbm.services.concept_namer.vocabulary.builtin import check_digest, vocabulary_digest, words_digest
 from mcbm.tasks import ChoosePhrases, FindSiblings, ImageTextModel
 
 _VOTERS = 2048  # images that choose the domains
@@ -24,6 +25,7 @@ _VOTERS = 2048  # images that choose the domains
 
 def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
     """The phrases that suit these images, embedded."""
+    check_digest(task.builtin, vocabulary_digest())
     store = context.store
     features = store.load(task.features)
     voters = store.load(task.embeddings).take(store, features.rows("train", _VOTERS))[:, 0]
@@ -62,6 +64,7 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
 
 def find_siblings(task: FindSiblings, context: Context) -> Concepts:
     """Let the local model label concepts by their names alone, wherever the names came from."""
+    check_digest(task.words, words_digest())
     named, book = context.store.load(task.concepts), context.store.load(task.phrasebook)
     known = {text.casefold() for text in book.texts}
     if new := [name for name in dict.fromkeys(named.names) if name.casefold() not in known]:

@@ -15,6 +15,7 @@ from mcbm.artifacts.shards import ShardedMatrix, photo_shards
 from mcbm.errors import InputError
 from mcbm.llm.artifacts import Round
 from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, PlanRound, SplitQuestions
+from mcbm.services.concept_namer.vocabulary.builtin import vocabulary_digest, words_digest
 from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.llm.plan import merging_task, naming_plan_task
 from mcbm.services.orchestrator.llm.session import LlmSession
@@ -136,6 +137,7 @@ def embed(source: Ref[Dataset], features: Ref[Features], settings: RunSettings, 
         domain=settings.domain,
         vocabulary=runner.store.field(source, "vocabulary"),
         model=model,
+        builtin=vocabulary_digest(),
     )
     return Local(model, embeddings, runner.run(task))
 
@@ -150,7 +152,8 @@ def name_locally(
 
 
 def find_siblings(concepts: Ref[Concepts], local: Local, runner: Runner) -> Ref[Concepts]:
-    return runner.run(FindSiblings(concepts=concepts, phrasebook=local.phrasebook, model=local.model))
+    task = FindSiblings(concepts=concepts, phrasebook=local.phrasebook, model=local.model, words=words_digest())
+    return runner.run(task)
 
 
 def label_locally(

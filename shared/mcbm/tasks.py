@@ -87,6 +87,7 @@ class ChoosePhrases(Task[Phrasebook]):
     domain: str | None
     vocabulary: list[str] | None
     model: ImageTextModel
+    builtin: Digest  # of the built-in vocabulary's files
 
 
 class NameLocally(Task[Concepts]):
@@ -106,6 +107,7 @@ class FindSiblings(Task[Concepts]):
     concepts: Ref[Concepts]
     phrasebook: Ref[Phrasebook]
     model: ImageTextModel
+    words: Digest  # of the built-in word lists
 
 
 class DrawNames(Task[Concepts]):

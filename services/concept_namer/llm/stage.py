@@ -23,6 +23,7 @@ from mcbm.services.concept_namer.ban import ClassNameBan
 from mcbm.services.concept_namer.examples import choose_examples, highlighted
 from mcbm.services.concept_namer.llm.text_model import embed_names
 from mcbm.services.concept_namer.merging import merge
+from mcbm.services.concept_namer.vocabulary.builtin import check_digest, words_digest
 
 _UNITS_PER_SHARD = 32
 _SAMPLE = 50_000  # training images that rank the units. Rows are ordered by hash, so the first are a fair sample
@@ -62,6 +63,7 @@ def useful_units(activity: Tensor, decoder: Tensor, head: Tensor, coverage: floa
 
 @paid(UnitNames)
 def name_with_llm(task: NameWithLlm, context: Context, caller: Caller) -> UnitNames:
+    check_digest(task.words, words_digest())
     store = context.store
     features, examples = store.load(task.features), store.load(task.examples)
     ban = ClassNameBan(features.classes)
@@ -132,7 +134,7 @@ def embed_with_server(task: EmbedNames, context: Context, caller: Caller) -> Nam
 def merge_names(task: MergeNames, context: Context) -> Concepts:
     named = [item for ref in task.names for item in context.store.load(ref).names]
     if isinstance(task.embeddings, str):
-        embeddings: Tensor | None = embed_names([item.name for item in named], task.embeddings)
+        embeddings: Tensor | None = embed_names([item.name for item in named], task.embeddings, task.revision)
     else:
         embeddings = context.store.load(task.embeddings).values
     assert embeddings is not None

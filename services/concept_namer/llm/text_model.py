@@ -8,14 +8,14 @@ from mcbm.models import hub
 
 
 @torch.inference_mode()
-def embed_names(names: list[str], model: str) -> Tensor:
+def embed_names(names: list[str], model: str, revision: str | None) -> Tensor:
     """(len(names), width), unit norm: the mean of each name's token embeddings."""
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     logging.set_verbosity_error()
-    folder = hub.snapshot(model)
+    folder = hub.snapshot_at(model, revision)
     tokeniser, encoder = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).eval()
     parts = []
     for start in range(0, len(names), 256):

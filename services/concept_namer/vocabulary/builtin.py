@@ -17,12 +17,15 @@ The image-text model reads "no collar" much as "collar", so no phrase is a negat
 something as small as an eye: the model answers with the colour of the whole animal.
 """
 
+import hashlib
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
+from mcbm.errors import InputError
 from mcbm.services.concept_namer.vocabulary.phrases import KINDS, Domain, Phrase, fill
 
 _DATA = files("mcbm.services.concept_namer.vocabulary") / "data"
@@ -40,6 +43,34 @@ def word_lists(name: str) -> dict[str, list[str]]:
     """The named lists in data/NAME.toml."""
     lists = tomllib.loads((_DATA / f"{name}.toml").read_text("utf-8"))
     return {key: list(_expand(values, lists)) for key, values in lists.items()}
+
+
+@cache
+def words_digest() -> str:
+    """Of the word lists, which the class-name ban and the grouping of a user's phrases read."""
+    return _digest(_DATA)
+
+
+@cache
+def vocabulary_digest() -> str:
+    """Of the word lists and the domains."""
+    return _digest(_DATA, _DATA / "domains")
+
+
+def check_digest(wanted: str, own: str) -> None:
+    """A result must not be stored under the key of data that it was not made from."""
+    if wanted != own:
+        raise InputError("This worker has another built-in vocabulary than the run. Give every service the same mcbm.")
+
+
+def _digest(*folders: Traversable) -> str:
+    digest = hashlib.sha256()
+    for folder in folders:
+        for file in sorted(
+            (file for file in folder.iterdir() if file.name.endswith(".toml")), key=lambda file: file.name
+        ):
+            digest.update(hashlib.sha256(f"{file.name}\n{file.read_text('utf-8')}".encode()).digest())
+    return digest.hexdigest()
 
 
 def _expand(values: str, lists: Mapping[str, str]) -> Iterator[str]:

@@ -48,7 +48,7 @@ class _QuickRunner:
 
     def __init__(self, runner: Runner, may_extract: bool) -> None:
         self._runner, self._may_extract, self.store, self.progress = runner, may_extract, runner.store, runner.progress
-        self.precision = runner.precision
+        self.precision, self.text_revision = runner.precision, runner.text_revision
         self.made: dict[type[Task[Any]], Ref[Any]] = {}
 
     def image_text_model(self, settings: RunSettings) -> ImageTextModel:

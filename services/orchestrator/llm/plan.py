@@ -11,6 +11,7 @@ from mcbm.llm.tasks import (
     PlanNaming,
     TryLlm,
 )
+from mcbm.services.concept_namer.vocabulary.builtin import words_digest
 from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.settings.run import Precision, RunSettings
 from mcbm.store import Ref
@@ -67,6 +68,7 @@ def naming_tasks(
             domain=settings.domain,
             pixels=settings.llm.grid.pixels,
             precision=precision,
+            words=words_digest(),
         )
         for shard in plan.shards
     ]
@@ -86,4 +88,5 @@ def merging_task(
         embeddings=embeddings or settings.llm.text_model,
         cosine=settings.namer.merge_cosine,
         namer=llm_of(settings.llm, None).model,
+        revision=None if embeddings else runner.text_revision(settings.llm.text_model),
     )

@@ -26,6 +26,9 @@ class Embedded:
         name = settings.image_text_model
         return ImageTextModel(name=name, revision=hub.revision(name), precision=self.precision(settings))
 
+    def text_revision(self, name: str) -> str:
+        return hub.revision(name)
+
     def run(self, task: Task[A]) -> Ref[A]:
         return self.map([task])[0]
 

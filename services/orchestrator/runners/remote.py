@@ -15,6 +15,7 @@ import grpc
 from grpc import StatusCode
 
 from mcbm.errors import McbmError, UnavailableError
+from mcbm.llm.tasks import MergeNames
 from mcbm.progress import Progress
 from mcbm.rpc.status import error_from
 from mcbm.rpc.task_messages import RUN_METADATA, path_of, to_request
@@ -57,11 +58,15 @@ class Remote:
         self._described = cache(self._describe)
 
     def precision(self, settings: RunSettings) -> Precision:
-        return self._described(None).precision if settings.precision == "auto" else settings.precision
+        return self._described(Embed.service).precision if settings.precision == "auto" else settings.precision
 
     def image_text_model(self, settings: RunSettings) -> ImageTextModel:
         name, precision = settings.image_text_model, self.precision(settings)
-        return ImageTextModel(name=name, revision=self._described(name).image_text_revision, precision=precision)
+        revision = self._described(Embed.service, image_text_model=name).image_text_revision
+        return ImageTextModel(name=name, revision=revision, precision=precision)
+
+    def text_revision(self, name: str) -> str:
+        return str(self._described(MergeNames.service, text_model=name).text_revision)
 
     def run(self, task: Task[A]) -> Ref[A]:
         return self.map([task])[0]
@@ -151,8 +156,8 @@ class Remote:
             cause = f"Its replica stopped {_MAX_LOSSES} times during one task. See its log: it may need more memory."
             raise self._offers[task.service].blame(task.activity, UnavailableError(cause))
 
-    def _describe(self, model: str | None) -> Any:
-        offers, request = self._offers[Embed.service], DescribeRequest(image_text_model=model)
+    def _describe(self, service: str, **models: str) -> Any:
+        offers, request = self._offers[service], DescribeRequest(**models)
 
         def ask(channel: grpc.Channel) -> Any:
             return WorkerServiceStub(channel).Describe(request, metadata=self._metadata)
@@ -165,7 +170,8 @@ class Remote:
                     return answer
                 time.sleep(offers.pause)
         except grpc.RpcError as failure:
-            raise offers.blame("Loading the image-text model", error_from(failure)) from None
+            activity = f"Loading the {'text' if 'text_model' in models else 'image-text'} model"
+            raise offers.blame(activity, error_from(failure)) from None
 
 
 class _Offers:

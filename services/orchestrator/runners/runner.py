@@ -23,6 +23,9 @@ class Runner(Protocol):
     def image_text_model(self, settings: RunSettings) -> ImageTextModel:
         """The workers' revision of the local image-text model, which they download if need be."""
 
+    def text_revision(self, name: str) -> str:
+        """The same for the local text model that merges an LLM's names."""
+
     def run(self, task: Task[A]) -> Ref[A]: ...
 
     def map(self, tasks: Sequence[Task[A]]) -> list[Ref[A]]:

@@ -21,6 +21,7 @@ from mcbm.llm.artifacts import (
 from mcbm.llm.settings import GridSettings, Prices, RoundSettings
 from mcbm.settings.run import LayerSettings, Precision
 from mcbm.store import Ref
+from mcbm.store.artifact import Digest
 from mcbm.tasks import Task
 
 P = TypeVar("P", bound=Paid)
@@ -87,6 +88,7 @@ class NameWithLlm(PaidTask[UnitNames]):
     domain: str | None
     pixels: int
     precision: Precision
+    words: Digest  # of the built-in word lists, which the class-name ban reads
 
 
 class EmbedNames(PaidTask[NameEmbeddings]):
@@ -101,6 +103,7 @@ class MergeNames(Task[Concepts]):
     embeddings: Ref[NameEmbeddings] | str  # from the server, or else the local text model that is to make them
     cosine: float
     namer: str
+    revision: str | None  # of the local text model
 
 
 class ChooseReferences(Task[References]):

@@ -44,6 +44,13 @@ def revision(name: str) -> str:
     return digest.hexdigest()
 
 
+def snapshot_at(name: str, wanted: str | None) -> Path:
+    """The model's folder, if it holds the revision that a task is keyed by."""
+    if revision(name) != wanted:
+        raise InputError(f"This machine has another revision of {name} than the run's, {wanted}.")
+    return snapshot(name)
+
+
 def _cached(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
@@ -54,8 +61,9 @@ def _cached(name: str) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    # Another program may have cached a transformers model without its processor.
-    whole = b'"model_type"' not in Path(config).read_bytes() or any(folder.glob("*processor_config.json"))
+    # Another program may have cached a transformers model without its processor. A sentence model has none.
+    processor = any(folder.glob("*processor_config.json")) or (folder / "modules.json").exists()
+    whole = processor or b'"model_type"' not in Path(config).read_bytes()
     return folder if whole else None
 
 

@@ -23,11 +23,13 @@ class ImageText:
     def __init__(self, model: ImageTextModel, device: torch.device) -> None:
         import transformers
 
-        if hub.revision(model.name) != model.revision:
-            raise InputError(f"This machine has another revision of {model.name} than the run's, {model.revision}.")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self._folder, self._device, self._dtype = hub.snapshot(model.name), device, DTYPES[model.precision]
+        self._folder, self._device, self._dtype = (
+            hub.snapshot_at(model.name, model.revision),
+            device,
+            DTYPES[model.precision],
+        )
         config = transformers.AutoConfig.from_pretrained(self._folder)
         if config.model_type != "siglip" or config.vision_config.hidden_act != "gelu_pytorch_tanh":
             raise InputError(f"{model.name} is not a fixed-size SigLIP or SigLIP 2 model. Name one that is.")

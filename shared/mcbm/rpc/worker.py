@@ -109,6 +109,10 @@ class Worker:
             self._settings.check_model("image_text_model", request.image_text_model)
             with _final_errors():
                 response.image_text_revision = await asyncio.to_thread(hub.revision, request.image_text_model)
+        if request.HasField("text_model"):
+            self._settings.check_model("text_model", request.text_model)
+            with _final_errors():
+                response.text_revision = await asyncio.to_thread(hub.revision, request.text_model)
         return response
 
     async def _call(

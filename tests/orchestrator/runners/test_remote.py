@@ -12,6 +12,7 @@ from mcbm.artifacts.shards import Matrix
 from mcbm.context import Context
 from mcbm.errors import ForbiddenError, InputError, McbmError, UnauthenticatedError, UnavailableError
 from mcbm.llm.tasks import Llm, MergeNames, TryLlm
+from mcbm.models import hub
 from mcbm.numerics.device import best_precision
 from mcbm.progress import Cancelled
 from mcbm.rpc.worker import Service, Worker
@@ -254,7 +255,18 @@ def test_a_replica_opens_no_model_that_the_operator_did_not_name(cluster, tmp_pa
 
     cluster.add(echo, MergeNames)
     with pytest.raises(ForbiddenError, match="MCBM_TEXT_MODELS"):
-        cluster.runner().run(MergeNames(dictionary=REF, names=[], embeddings=str(tmp_path), cosine=1, namer="n"))
+        task = MergeNames(dictionary=REF, names=[], embeddings=str(tmp_path), cosine=1, namer="n", revision="r")
+        cluster.runner().run(task)
+    with pytest.raises(ForbiddenError, match="MCBM_TEXT_MODELS"):
+        cluster.runner().text_revision(str(tmp_path))
+
+
+def test_the_text_models_revision_is_the_workers(cluster, tmp_path):
+    (model := tmp_path / "model").mkdir()
+    (model / "config.json").write_text("{}")
+    cluster.add(echo, MergeNames, text_models=[str(model)])
+
+    assert cluster.runner().text_revision(str(model)) == hub.revision(str(model))
 
 
 def test_auto_precision_is_the_workers(cluster):

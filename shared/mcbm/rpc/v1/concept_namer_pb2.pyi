@@ -9,18 +9,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ChoosePhrasesRequest(_message.Message):
-    __slots__ = ("features", "embeddings", "domain", "vocabulary", "model")
+    __slots__ = ("features", "embeddings", "domain", "vocabulary", "model", "builtin")
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
     DOMAIN_FIELD_NUMBER: _ClassVar[int]
     VOCABULARY_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    BUILTIN_FIELD_NUMBER: _ClassVar[int]
     features: _task_pb2.ArtifactRef
     embeddings: _task_pb2.ArtifactRef
     domain: str
     vocabulary: _struct_pb2.ListValue
     model: _task_pb2.ImageTextModel
-    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., domain: _Optional[str] = ..., vocabulary: _Optional[_Union[_struct_pb2.ListValue, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ...) -> None: ...
+    builtin: str
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., domain: _Optional[str] = ..., vocabulary: _Optional[_Union[_struct_pb2.ListValue, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ..., builtin: _Optional[str] = ...) -> None: ...
 
 class NameLocallyRequest(_message.Message):
     __slots__ = ("features", "embeddings", "dictionary", "phrasebook", "model", "settings", "seed")
@@ -41,14 +43,16 @@ class NameLocallyRequest(_message.Message):
     def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class FindSiblingsRequest(_message.Message):
-    __slots__ = ("concepts", "phrasebook", "model")
+    __slots__ = ("concepts", "phrasebook", "model", "words")
     CONCEPTS_FIELD_NUMBER: _ClassVar[int]
     PHRASEBOOK_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    WORDS_FIELD_NUMBER: _ClassVar[int]
     concepts: _task_pb2.ArtifactRef
     phrasebook: _task_pb2.ArtifactRef
     model: _task_pb2.ImageTextModel
-    def __init__(self, concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ...) -> None: ...
+    words: str
+    def __init__(self, concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ..., words: _Optional[str] = ...) -> None: ...
 
 class DrawNamesRequest(_message.Message):
     __slots__ = ("features", "embeddings", "phrasebook", "concepts", "count", "seed")
@@ -81,7 +85,7 @@ class PlanNamingRequest(_message.Message):
     def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[int] = ..., coverage: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class NameWithLlmRequest(_message.Message):
-    __slots__ = ("llm", "part", "terms", "features", "dictionary", "examples", "domain", "pixels", "precision")
+    __slots__ = ("llm", "part", "terms", "features", "dictionary", "examples", "domain", "pixels", "precision", "words")
     LLM_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +95,7 @@ class NameWithLlmRequest(_message.Message):
     DOMAIN_FIELD_NUMBER: _ClassVar[int]
     PIXELS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    WORDS_FIELD_NUMBER: _ClassVar[int]
     llm: _struct_pb2.Struct
     part: int
     terms: _struct_pb2.Struct
@@ -100,7 +105,8 @@ class NameWithLlmRequest(_message.Message):
     domain: str
     pixels: int
     precision: str
-    def __init__(self, llm: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., part: _Optional[int] = ..., terms: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., domain: _Optional[str] = ..., pixels: _Optional[int] = ..., precision: _Optional[str] = ...) -> None: ...
+    words: str
+    def __init__(self, llm: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., part: _Optional[int] = ..., terms: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., domain: _Optional[str] = ..., pixels: _Optional[int] = ..., precision: _Optional[str] = ..., words: _Optional[str] = ...) -> None: ...
 
 class EmbedNamesRequest(_message.Message):
     __slots__ = ("llm", "part", "terms", "names")
@@ -115,15 +121,17 @@ class EmbedNamesRequest(_message.Message):
     def __init__(self, llm: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., part: _Optional[int] = ..., terms: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class MergeNamesRequest(_message.Message):
-    __slots__ = ("dictionary", "names", "embeddings", "cosine", "namer")
+    __slots__ = ("dictionary", "names", "embeddings", "cosine", "namer", "revision")
     DICTIONARY_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     EMBEDDINGS_FIELD_NUMBER: _ClassVar[int]
     COSINE_FIELD_NUMBER: _ClassVar[int]
     NAMER_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     dictionary: _task_pb2.ArtifactRef
     names: _containers.RepeatedCompositeFieldContainer[_task_pb2.ArtifactRef]
     embeddings: _struct_pb2.Value
     cosine: float
     namer: str
-    def __init__(self, dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., names: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., embeddings: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., cosine: _Optional[float] = ..., namer: _Optional[str] = ...) -> None: ...
+    revision: str
+    def __init__(self, dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., names: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., embeddings: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., cosine: _Optional[float] = ..., namer: _Optional[str] = ..., revision: _Optional[str] = ...) -> None: ...

@@ -43,15 +43,19 @@ class TaskUpdate(_message.Message):
     def __init__(self, progress: _Optional[_Union[TaskUpdate.Progress, _Mapping]] = ..., note: _Optional[str] = ..., result: _Optional[_Union[ArtifactRef, _Mapping]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("image_text_model",)
+    __slots__ = ("image_text_model", "text_model")
     IMAGE_TEXT_MODEL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_MODEL_FIELD_NUMBER: _ClassVar[int]
     image_text_model: str
-    def __init__(self, image_text_model: _Optional[str] = ...) -> None: ...
+    text_model: str
+    def __init__(self, image_text_model: _Optional[str] = ..., text_model: _Optional[str] = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("precision", "image_text_revision")
+    __slots__ = ("precision", "image_text_revision", "text_revision")
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     IMAGE_TEXT_REVISION_FIELD_NUMBER: _ClassVar[int]
+    TEXT_REVISION_FIELD_NUMBER: _ClassVar[int]
     precision: str
     image_text_revision: str
-    def __init__(self, precision: _Optional[str] = ..., image_text_revision: _Optional[str] = ...) -> None: ...
+    text_revision: str
+    def __init__(self, precision: _Optional[str] = ..., image_text_revision: _Optional[str] = ..., text_revision: _Optional[str] = ...) -> None: ...
