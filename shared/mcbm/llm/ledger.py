@@ -9,6 +9,7 @@ while the run closes a wave and *then* reads its charges, so no call can slip be
 import uuid
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from math import fsum
 from typing import Self
 
 from pydantic import BaseModel
@@ -126,7 +127,8 @@ class Account:
     def cost(self, *, unconfirmed: bool = True) -> float:
         """Each wave at the prices that it was sent under, or at today's if it had none."""
         priced = [(charge, prices) for charge, prices in self._waves.values() if prices is not None]
-        return sum(charge.cost(prices) if unconfirmed else charge.billed.cost(prices) for charge, prices in priced)
+        # Exactly, or the waves' order would show in the last digit, and a repeated fit would pass for a new one.
+        return fsum(charge.cost(prices) if unconfirmed else charge.billed.cost(prices) for charge, prices in priced)
 
     def _uncounted(self) -> list[Wave]:
         names = self._blobs.names(f"llm/accounts/{self._name}/reserved")

@@ -79,3 +79,15 @@ def test_openais_base_url_redirects_nothing(monkeypatch):
     assert "secret" not in repr(Endpoint.for_user(OPENAI_URL))
     with pytest.raises(InputError, match="--llm-url"):
         Endpoint.for_user(None)
+
+
+def test_the_cost_does_not_depend_on_the_order_in_which_waves_are_counted(tmp_path):
+    def cost(name, bills):
+        account = Account(blobs := FolderBlobs(tmp_path), name, PRICES)
+        for tokens in bills:
+            allowance = Allowance(blobs, account.reserve(100), 0)
+            allowance.record(allowance.claim(WORST), Charge(billed=Tokens(calls=1, input=tokens)))
+            account.settle()
+        return account.cost()
+
+    assert cost("rising", [100_000, 200_000, 300_000]) == cost("falling", [300_000, 200_000, 100_000])
