@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -11,24 +10,16 @@ from pathlib import Path
 
 from mcbm.settings.service import STAGE_SERVICES
 from tests.task_keys.fingerprints import Fingerprints, alike
+from tests.task_keys.plain_cpu import COMPARABLE, VARIABLES, plain_kernels
 
 RECORDED = Path(__file__).with_name("recorded.jsonl")
-COMPARABLE = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-# One thread and the kernels that every x86 processor has, so that sums are taken in the same order everywhere.
-PLAIN_CPU = {
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "MKL_CBWR": "COMPATIBLE",
-    "ATEN_CPU_CAPABILITY": "default",
-    "CUDA_VISIBLE_DEVICES": "",
-}
 
 
 def observe():
     """A key is fingerprinted from all that the real one hashes, with each reference's contents in its place."""
     from tests.task_keys.runs import do_runs  # slow to import, and not needed before `main` restarts
 
-    with tempfile.TemporaryDirectory() as work:
+    with tempfile.TemporaryDirectory() as work, plain_kernels():
         runs, store, words = do_runs(Path(work))
         prints, entries = Fingerprints(store, words), {}
         for run, tasks in runs.items():
@@ -74,8 +65,8 @@ def _names(entries):
 def main():
     if not COMPARABLE:
         return "The record holds results from Linux on x86-64, and other systems round differently."
-    if any(os.environ.get(name) != value for name, value in PLAIN_CPU.items()):  # torch reads them once, on import
-        return subprocess.call([sys.executable, "-m", __spec__.name, *sys.argv[1:]], env=os.environ | PLAIN_CPU)
+    if any(os.environ.get(name) != value for name, value in VARIABLES.items()):  # torch reads them once, on import
+        return subprocess.call([sys.executable, "-m", __spec__.name, *sys.argv[1:]], env=os.environ | VARIABLES)
     found = observe()
     kinds = {kind.__name__ for name in STAGE_SERVICES for kind in import_module(f"mcbm.services.{name}.stage").STAGES}
     if missing := kinds - {entry["task"] for entry in found}:

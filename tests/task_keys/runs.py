@@ -3,8 +3,6 @@
 import os
 from unittest.mock import patch
 
-import torch
-
 import mcbm
 from mcbm.models import hub
 from mcbm.progress import Silent
@@ -47,10 +45,6 @@ def do_runs(work):
 
     with (
         LlmServer(Album.of_sample(work / "data", crop=1)) as server,
-        # These libraries cut their work to suit the processor, which changes the order of their sums.
-        patch("torch.backends.mkldnn.is_available", lambda: False),
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-        torch.backends.nnpack.flags(enabled=False),
         patch.object(Embedded, "map", noted),
         patch.dict(os.environ, MCBM_CACHE=str(work / "cache")),
     ):

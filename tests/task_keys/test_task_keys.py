@@ -20,7 +20,8 @@ from mcbm.store import FolderBlobs, Ref, Store
 from mcbm.tasks import ChoosePhrases
 from tests import tiny_models
 from tests.task_keys.fingerprints import Fingerprints, alike
-from tests.task_keys.record import COMPARABLE, review
+from tests.task_keys.plain_cpu import COMPARABLE
+from tests.task_keys.record import review
 
 
 @pytest.fixture
