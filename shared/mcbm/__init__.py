@@ -24,7 +24,7 @@ _HOMES = {
     "Predictor": "services.inference.predictor",
     "load": "services.inference.predictor",
     "fit": "services.orchestrator.api",
-    "review": "services.orchestrator.review.api",
+    "review": "services.review.api",
 }
 
 
