@@ -89,7 +89,7 @@ def test_every_call_has_a_stage(service):
 @settings(max_examples=10)
 @given(data=st.data())
 def test_a_task_arrives_with_the_same_fields_and_key(kind, data):
-    fields = {name: values_of(field.annotation) for name, field in kind.model_fields.items()}
+    fields = {name: values_of(field.rebuild_annotation()) for name, field in kind.model_fields.items()}
     task = kind(**data.draw(st.fixed_dictionaries(fields)))
 
     arrived = from_request(kind, request_type(kind).FromString(to_request(task).SerializeToString()))
