@@ -14,6 +14,7 @@ from torch import Tensor
 from mcbm.errors import InputError
 from mcbm.images.decode import decode
 from mcbm.images.preprocess import Preprocess
+from mcbm.models.backbone.locator import Locator
 from mcbm.models.backbone.runtime import Backbone
 
 _THUMBNAIL_SIDE = 256
@@ -21,7 +22,7 @@ _THUMBNAIL_SIDE = 256
 
 class Seen(NamedTuple):
     digest: str
-    features: Tensor  # (width,)
+    features: Tensor  # (width,), or with a locator (places, width)
     thumbnail: bytes
 
 
@@ -36,7 +37,9 @@ class _Decoded(NamedTuple):
     thumbnail: bytes
 
 
-def extract(digests: Sequence[str], read: Callable[[str], bytes], backbone: Backbone) -> Iterator[Seen | Failure]:
+def extract(
+    digests: Sequence[str], read: Callable[[str], bytes], backbone: Backbone, locator: Locator | None = None
+) -> Iterator[Seen | Failure]:
     """Run the backbone on each file. Those that can be decoded keep their order."""
     preprocess = backbone.spec.preprocess
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -44,7 +47,8 @@ def extract(digests: Sequence[str], read: Callable[[str], bytes], backbone: Back
         while batch := list(itertools.islice(results, 64)):
             yield from (item for item in batch if isinstance(item, Failure))
             if decoded := [item for item in batch if isinstance(item, _Decoded)]:
-                features = backbone.run(torch.from_numpy(np.stack([item.pixels for item in decoded]))).features
+                pixels = torch.from_numpy(np.stack([item.pixels for item in decoded]))
+                features = backbone.run(pixels, locator=locator).inputs
                 if not features.isfinite().all():
                     raise InputError("The model gives NaN or infinite features. Check its weights and preprocessing.")
                 yield from (Seen(item.digest, row, item.thumbnail) for item, row in zip(decoded, features, strict=True))

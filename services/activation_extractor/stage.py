@@ -14,10 +14,13 @@ from mcbm.sampling import covering_sample
 from mcbm.services.activation_extractor.extraction import Failure, Seen, extract
 from mcbm.services.activation_extractor.intake import Skipped, check_damage
 from mcbm.services.activation_extractor.intake.duplicates import earlier_twins
+from mcbm.services.activation_extractor.places.inspection import inspect
+from mcbm.services.activation_extractor.places.locating import train_locator
+from mcbm.services.activation_extractor.places.pooling import assemble_places, pool_shard
 from mcbm.services.activation_extractor.probe import Probe, fit_probe
 from mcbm.splits import SPLITS, Split
 from mcbm.store import Store
-from mcbm.tasks import Assemble, Embed, Extract
+from mcbm.tasks import Assemble, AssemblePlaces, Embed, Extract, Inspect, Pool, TrainLocator
 
 _PROBE_IMAGES = {"train": 200_000, "validation": 20_000}
 
@@ -106,4 +109,12 @@ def embed_shard(task: Embed, context: Context) -> Matrix:
     return Matrix(values=image_text(task.model, context.device).embed_images(images).half())
 
 
-STAGES: Stages = {Extract: extract_shard, Assemble: assemble, Embed: embed_shard}
+STAGES: Stages = {
+    Extract: extract_shard,
+    Assemble: assemble,
+    Embed: embed_shard,
+    Inspect: inspect,
+    TrainLocator: train_locator,
+    Pool: pool_shard,
+    AssemblePlaces: assemble_places,
+}

@@ -18,6 +18,8 @@ def plan_audit(task: PlanAudit, context: Context) -> Audit:
     """
     store = context.store
     named, local = store.load(task.concepts), labelled_locally(task.concepts, task.labels, store)
+    if task.inspections is not None:
+        local = set()  # It has answered about all the images that it can be asked about.
     due = {
         index: concept
         for index, concept in enumerate(named.concepts)
@@ -25,8 +27,10 @@ def plan_audit(task: PlanAudit, context: Context) -> Audit:
     }
     if not due:
         return Audit(concepts=task.concepts, shards=[])
-    features = store.load(task.features)
-    rows = torch.cat([features.rows(split, _IMAGES_PER_SPLIT) for split in SPLITS])
+    if task.inspections is None:
+        rows = torch.cat([store.load(task.features).rows(split, _IMAGES_PER_SPLIT) for split in SPLITS])
+    else:
+        rows = store.load(task.inspections).all_rows
     # Names that are not asked about need no embedding, which often spares loading the model.
     filler = due[min(due)]
     asked = [due.get(index, filler) for index in range(len(named.concepts))]

@@ -26,7 +26,7 @@ def concept_candidates(
 ) -> Candidates:
     rows, dictionary = features.rows(split), context.store.load(named.dictionary).to(context.device)
     return find_candidates(
-        features.matrix,
+        features.inputs,
         context.store,
         rows,
         partial(concept_activations, dictionary=dictionary, concepts=named.concepts),

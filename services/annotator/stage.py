@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from mcbm.artifacts.labels import Labels, Questionnaire
+from mcbm.artifacts.places import assessments
 from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, LabelWithLlm, SplitQuestions, TryLlm
@@ -37,16 +38,18 @@ def label_locally(task: LabelLocally, context: Context) -> Labels:
     questions, named = store.load(task.questions), store.load(task.concepts)
     if named.phrasebook is None:
         raise InputError("These concepts have no phrase embeddings, so the local model cannot label them.")
-    book = store.load(named.phrasebook).to(context.device)
+    book = store.load(named.phrasebook)
     concepts, columns = questions.concepts.unique(return_inverse=True)
-    phrases = torch.tensor([named.concepts[concept].phrase for concept in concepts.tolist()])
+    listings = [book.rows_of(named.concepts[concept].phrase or 0) for concept in concepts.tolist()]
+    most = max(map(len, listings))
+    phrases = torch.tensor([(listing * most)[:most] for listing in listings])  # a phrase holds where any listing does
     rows, places = questions.rows.unique(return_inverse=True)
     verdicts = torch.empty(len(rows), len(concepts), dtype=torch.int8)
     degrees = torch.empty(verdicts.shape, dtype=torch.float16)
-    for positions, images in store.load(task.embeddings).blocks(store, rows):
-        assessment = book.assess(images.to(context.device))
-        verdicts[positions] = assessment.verdicts[:, phrases].cpu()
-        degrees[positions] = assessment.probabilities[:, phrases].half().cpu()
+    for positions, assessment in assessments(task.embeddings, book, rows, store, context.device):
+        probabilities, best = assessment.probabilities[:, phrases].max(2, keepdim=True)
+        verdicts[positions] = assessment.verdicts[:, phrases].gather(2, best)[..., 0].cpu()
+        degrees[positions] = probabilities[..., 0].half().cpu()
     return Labels(
         **dict(questions),
         values=verdicts[places, columns],

@@ -16,7 +16,7 @@ def choose_gallery(features: Features, layer: ScoreMap, context: Context) -> Gal
     """The training images with the highest logits, among those where a concept is present."""
     store, layer = context.store, layer.to(context.device)
     rows, top = features.rows("train"), TopK(len(layer.bias), _EXAMPLES)
-    for positions, block in features.matrix.blocks(store, rows):
+    for positions, block in features.inputs.blocks(store, rows):
         logits = layer.logits(block.to(context.device))
         top.add(logits.masked_fill(logits <= 0, -torch.inf), rows[positions])
     best = [top.of(concept) for concept in range(len(layer.bias))]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -12,13 +11,17 @@ from torch.nn.functional import interpolate
 from mcbm.artifacts.concepts import Dictionary
 from mcbm.artifacts.data import Features
 from mcbm.context import Context
+from mcbm.images.batches import as_pixels
+from mcbm.models.backbone.locator import Locator
 from mcbm.models.backbone.runtime import Backbone
+from mcbm.models.backbone.taps import SIDE
 from mcbm.models.siglip import region_windows
 from mcbm.sampling import find_candidates, without
 from mcbm.store import Store
 
 _GRID = 16
 _BATCH = 16
+_LEAST_CROP = 0.45  # of the image's side: a part is hard to tell without some of what is around it
 _DIMMED = 0.25  # how much light is left where the saliency is 0
 
 
@@ -32,7 +35,7 @@ def choose_examples(
 ) -> list[Examples]:
     """Up to `count` strong and `count` inactive training images for each unit."""
     found = find_candidates(
-        features.matrix,
+        features.inputs,
         context.store,
         features.rows("train"),
         dictionary.to(context.device).activations,
@@ -63,6 +66,36 @@ def highlighted(
             yield [dim(*pair) for pair in zip(images, heat, strict=True)]
 
 
+def at_their_places(
+    rows: Sequence[Tensor], places: Tensor, features: Features, backbone: Backbone, store: Store
+) -> Iterator[list[Image.Image]]:
+    """For each unit, its `rows` cropped to its one of `places`, so that all of them show the same part."""
+    assert features.locator is not None
+    locator, every = Locator.from_bytes(features.locator, backbone.device), torch.cat(list(rows)).unique()
+    images, attention = features.thumbnails.take(store, every), []
+    for start in range(0, len(images), _BATCH):
+        pixels = as_pixels(images[start : start + _BATCH], backbone.spec.preprocess.size)
+        located = backbone.run(pixels, maps=True, locator=locator).located
+        attention += list(
+            torch.ones(len(pixels), len(features.place_names), SIDE**2) if located is None else located.attention
+        )
+    for own, place in zip(rows, places.tolist(), strict=True):
+        yield [
+            cropped(images[i], attention[i][place].view(SIDE, SIDE)) for i in torch.searchsorted(every, own).tolist()
+        ]
+
+
+def cropped(image: Image.Image, attention: Tensor) -> Image.Image:
+    """The square around where (rows, columns) `attention` is high, with the rest of it dimmed."""
+    light = (3 * attention / attention.max().clamp(min=1e-12)).clamp(max=1)
+    cells = (light >= 1).nonzero() if light.any() else light.add(1).nonzero()
+    low, high = cells.amin(0) / SIDE, (cells.amax(0) + 1) / SIDE
+    side = min(1, max(_LEAST_CROP, float((high - low).max()) + 2 / SIDE))
+    top, left = ((low + high - side) / 2).clamp(0, 1 - side).tolist()
+    box = left * image.width, top * image.height, min(1, left + side) * image.width, min(1, top + side) * image.height
+    return dim(image, light).resize(image.size, Image.Resampling.BICUBIC, box)
+
+
 def salient_regions(
     rows: Tensor, units: Tensor, directions: Tensor, features: Features, backbone: Backbone, context: Context
 ) -> Tensor:
@@ -86,9 +119,7 @@ def _each_map(rows: Tensor, features: Features, backbone: Backbone, store: Store
 
 
 def _maps(images: Sequence[Image.Image], backbone: Backbone) -> Tensor:
-    height, width = backbone.spec.preprocess.size
-    pixels = np.stack([np.asarray(image.resize((width, height))) for image in images])
-    maps = backbone.run(torch.from_numpy(pixels), maps=True).maps
+    maps = backbone.run(as_pixels(images, backbone.spec.preprocess.size), maps=True).maps
     assert maps is not None
     return maps
 

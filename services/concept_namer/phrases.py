@@ -12,13 +12,16 @@ from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.context import Context
 from mcbm.errors import InputError
+from mcbm.images.colours import colours_in
 from mcbm.models.image_text import logit_scale
 from mcbm.services.concept_namer.ban import ClassNameBan
 from mcbm.services.concept_namer.domains import fitting_domains
 from mcbm.services.concept_namer.text_cache import embed_texts
-from mcbm.services.concept_namer.vocabulary import Phrase, domains, from_lines
+from mcbm.services.concept_namer.vocabulary import Domain, Phrase, domains, from_lines
 from mcbm.services.concept_namer.vocabulary.builtin import check_digest, vocabulary_digest, words_digest
-from mcbm.tasks import ChoosePhrases, FindSiblings, ImageTextModel
+from mcbm.services.concept_namer.vocabulary.parts import MAX_PARTS, own_parts, places_of
+from mcbm.services.concept_namer.vocabulary.vague import vague_phrases
+from mcbm.tasks import ChoosePhrases, FindSiblings, GroundPhrases, ImageTextModel
 
 _VOTERS = 2048  # images that choose the domains
 
@@ -29,23 +32,38 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
     store = context.store
     features = store.load(task.features)
     voters = store.load(task.embeddings).take(store, features.rows("train", _VOTERS))[:, 0]
+    return phrasebook(fitting(voters, task, context), task, context, grounded=False)
+
+
+def fitting(voters: Tensor, task: ChoosePhrases | GroundPhrases, context: Context) -> list[Domain]:
+    """The domains that the embeddings of some images, (images, width), vote for."""
     embed = partial(embed_texts, model=task.model, context=context)
-    fitting = fitting_domains(voters, task.domain, list(domains().values()), embed)
-    groups: list[Sequence[Phrase]] = [domain.phrases for domain in fitting]
+    return fitting_domains(voters, task.domain, list(domains().values()), embed)
+
+
+def phrasebook(
+    chosen: Sequence[Domain], task: ChoosePhrases | GroundPhrases, context: Context, *, grounded: bool
+) -> Phrasebook:
+    """The `chosen` domains' phrases, or the user's own. A `grounded` book can assess them place by place."""
+    groups = [[*domain.phrases, *(vague_phrases(domain) if grounded else ())] for domain in chosen]
+    parts = list(dict.fromkeys(part for domain in chosen for part in domain.parts))[:MAX_PARTS]
+    mixed = list(zip(chosen, groups, strict=True)) if task.vocabulary is None and len(chosen) > 1 else []
     if task.vocabulary is not None:
-        groups = [from_lines(task.vocabulary, fitting[0].prompt)]
+        groups = [from_lines(task.vocabulary, chosen[0].prompt)]
+        parts = own_parts(groups[0], parts)
     # Plain captions set the bar where no phrase fits an image, as happens with a short vocabulary.
-    groups.append([Phrase(cue, cue, "cues", "", cue, nameable=False) for domain in fitting for cue in domain.cues])
+    groups.append([Phrase(cue, cue, "cues", "", cue, nameable=False) for domain in chosen for cue in domain.cues])
     phrases = [phrase for group in groups for phrase in group]
-    ban = ClassNameBan(features.classes)
+    ban = ClassNameBan(
+        task.classes if isinstance(task, GroundPhrases) else context.store.field(task.features, "classes")
+    )
     nameable = torch.tensor([phrase.nameable and not ban.offence(phrase.text) for phrase in phrases])
     if not nameable.any():
         raise InputError("Every phrase in the vocabulary gives away a class name. List things that can be seen.")
 
     embedded = [_embed(group, task.model, context) for group in groups]  # each alone, so that it is cached alone
     families = {family: index for index, family in enumerate(dict.fromkeys(phrase.family for phrase in phrases))}
-    mixed = fitting if task.vocabulary is None and len(fitting) > 1 else []
-    return Phrasebook(
+    book = Phrasebook(
         texts=[phrase.text for phrase in phrases],
         kinds=[phrase.kind for phrase in phrases],
         nameable=nameable,
@@ -53,13 +71,24 @@ def choose_phrases(task: ChoosePhrases, context: Context) -> Phrasebook:
         families=torch.tensor([families[phrase.family] for phrase in phrases]),
         embeddings=torch.cat([embeddings for embeddings, _ in embedded]),
         names=torch.cat([names for _, names in embedded]),
-        domain_sizes=[len(domain.phrases) for domain in mixed],
-        cue_sizes=[len(domain.cues) for domain in mixed],
-        prompt=fitting[0].prompt,
-        domains=[domain.name for domain in fitting],
-        specialist=fitting[0].specialist,
+        domain_sizes=[len(group) for _, group in mixed],
+        cue_sizes=[len(domain.cues) for domain, _ in mixed],
+        prompt=chosen[0].prompt,
+        domains=[domain.name for domain in chosen],
+        specialist=chosen[0].specialist,
         model=task.model.title,
     )
+    return book.model_copy(update={"parts": parts, **_grounds(phrases, parts)}) if grounded else book
+
+
+def _grounds(phrases: Sequence[Phrase], parts: Sequence[str]) -> dict[str, Tensor]:
+    """The fields that a phrasebook needs to assess these phrases place by place."""
+    named = [colours_in(phrase.text) or [-1] for phrase in phrases]
+    return {
+        "place": torch.tensor(places_of(phrases, parts)),
+        "colours": torch.tensor([[colours[0], colours[-1]] for colours in named]),
+        "vague": torch.tensor([phrase.vague for phrase in phrases]),
+    }
 
 
 def find_siblings(task: FindSiblings, context: Context) -> Concepts:
@@ -92,8 +121,10 @@ def _extended(book: Phrasebook, names: list[str], model: ImageTextModel, context
     embeddings, bare = _embed(added, model, context)
     texts, kinds = book.texts + names, book.kinds + [phrase.kind for phrase in added]
     extra = len(sources) - start
+    grounds = _grounds(added, book.parts) if book.place is not None else {}
     return book.model_copy(
-        update={
+        update={name: torch.cat([getattr(book, name), values])[sources] for name, values in grounds.items()}
+        | {
             "texts": [texts[source] for source in sources],
             "kinds": [kinds[source] for source in sources],
             "nameable": torch.cat([book.nameable, book.nameable.new_zeros(extra)]),
@@ -107,6 +138,10 @@ def _extended(book: Phrasebook, names: list[str], model: ImageTextModel, context
 
 def _embed(phrases: Sequence[Phrase], model: ImageTextModel, context: Context) -> tuple[Tensor, Tensor]:
     """To assess by, and bare. A caption and the bare phrase together agree better with people than either alone."""
-    captions = embed_texts([phrase.prompt for phrase in phrases], model, context)
-    bare = embed_texts([phrase.text for phrase in phrases], model, context)
+
+    def each(texts: list[str]) -> Tensor:
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        return embed_texts(list(places), model, context)[[places[text] for text in texts]]
+
+    captions, bare = each([phrase.prompt for phrase in phrases]), each([phrase.text for phrase in phrases])
     return logit_scale(model) * normalize(captions + bare, dim=1), bare

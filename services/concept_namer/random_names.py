@@ -4,6 +4,7 @@ import torch
 
 from mcbm.artifacts.concepts import Concept, Concepts
 from mcbm.artifacts.labels import has_both_answers
+from mcbm.artifacts.places import assessments, inspections_in
 from mcbm.context import Context
 from mcbm.tasks import DrawNames
 
@@ -17,8 +18,12 @@ def draw_names(task: DrawNames, context: Context) -> Concepts:
     """
     store = context.store
     book, rows = store.load(task.phrasebook), store.load(task.features).rows("train", _SAMPLE)
-    verdicts = book.assess(store.load(task.embeddings).take(store, rows)).verdicts
+    if inspections := inspections_in(task.embeddings):
+        rows = rows[torch.isin(rows, store.load(inspections).all_rows)]
+    found = assessments(task.embeddings, book, rows, store, context.device)
+    verdicts = torch.cat([assessment.verdicts.cpu() for _, assessment in found])
     usable = (book.nameable & has_both_answers(verdicts)).nonzero()[:, 0]
     drawn = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(task.seed))[: task.count]]
-    concepts = [Concept(name=book.texts[phrase], units=[]) for phrase in drawn.tolist()]
-    return store.load(task.concepts).model_copy(update={"concepts": concepts})
+    places = [None] * len(drawn) if book.place is None else book.place[drawn].tolist()
+    concepts = [Concept(name=book.texts[p], units=[], place=at) for p, at in zip(drawn.tolist(), places, strict=True)]
+    return store.load(task.concepts).model_copy(update={"concepts": concepts, "phrases_only": book.place is not None})

@@ -14,12 +14,14 @@ from mcbm.errors import InputError
 from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
 from mcbm.models.backbone.stored import stored_backbone
 from mcbm.services.concept_namer.examples import choose_examples, salient_regions
+from mcbm.services.concept_namer.grounding import ground_phrases
 from mcbm.services.concept_namer.llm import stage as llm_stage
 from mcbm.services.concept_namer.matching import Tally, among_clear, best_matches, distinct_matches
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.phrases import choose_phrases, find_siblings
+from mcbm.services.concept_namer.place_naming import name_by_place
 from mcbm.services.concept_namer.random_names import draw_names
-from mcbm.tasks import ChoosePhrases, DrawNames, FindSiblings, NameLocally
+from mcbm.tasks import ChoosePhrases, DrawNames, FindSiblings, GroundPhrases, NameByPlace, NameLocally
 
 _SAMPLE = 4096
 
@@ -78,6 +80,8 @@ def _with_units(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 STAGES: Stages = {
     ChoosePhrases: choose_phrases,
+    GroundPhrases: ground_phrases,
+    NameByPlace: name_by_place,
     FindSiblings: find_siblings,
     NameLocally: name_locally,
     DrawNames: draw_names,

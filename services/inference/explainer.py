@@ -37,6 +37,7 @@ class Explainer:
         self._model = model.model_copy(update={field: getattr(model, field).double() for field in _DOUBLED})
         self._name, self._version, self._classes = name, version, model.classes
         self._names = [card.name for card in model.concepts]
+        self._phrases = [card.phrase for card in model.concepts]
         self._weak = [card.weak for card in model.concepts]
         self._head: list[Weights] = [{} for _ in model.classes]
         used = model.head_weight != 0
@@ -47,7 +48,7 @@ class Explainer:
 
     def explain(self, inputs: Sequence[Input], activations: Activations, question: Question) -> list[Explanation]:
         model, features = self._model, activations.features.double()
-        logits = model.logits(features)
+        logits = model.logits(activations.inputs.double())
         used = self._intervened(logits, question) if question.interventions else logits
         scores = model.scores(used)
         columns = (
@@ -64,9 +65,9 @@ class Explainer:
             untouched = _softmax(model.scores(logits), model.head_weight, model.head_bias).tolist()
             for answer, probabilities in zip(answers, untouched, strict=True):
                 answer["original"] = self._verdict(probabilities)
-        if question.heat_maps and activations.maps is not None:
-            for answer, reading, maps in zip(answers, readings, activations.maps, strict=True):
-                answer["heat_maps"] = self._heat_maps(answer, reading, maps)
+        if question.heat_maps:
+            for image, (answer, reading) in enumerate(zip(answers, readings, strict=True)):
+                answer["heat_maps"] = self._heat_maps(answer, reading, activations, image)
         return [Explanation.model_validate(answer) for answer in answers]
 
     def _intervened(self, logits: Tensor, question: Question) -> Tensor:
@@ -132,6 +133,7 @@ class Explainer:
                 {
                     "concept_id": concept,
                     "name": self._names[concept],
+                    "phrase": self._phrases[concept],
                     "score": score,
                     "weight": weight,
                     "contribution": score * weight,
@@ -162,17 +164,17 @@ class Explainer:
             **self._breakdown("margin", weights, bias, reading, question.tau),
         }
 
-    def _heat_maps(self, answer: Fields, reading: _Reading, maps: Tensor) -> list[Fields]:
-        _, rows, columns = maps.shape
-        if rows * columns == 1:
-            return []
+    def _heat_maps(self, answer: Fields, reading: _Reading, activations: Activations, image: int) -> list[Fields]:
         sums = [*answer["predictions"], *([answer["contrast"]] if "contrast" in answer else [])]
         listed = [item["concept_id"] for part in sums for item in part["contributions"]]
         found = [concept for concept, logit in enumerate(reading.logits) if logit > 0]
         # Scaled to its own peak, the map of a concept that is not there would point at something all the same.
         # So it must be found, or at least be stronger than in an average image.
         mapped = found + [concept for concept in listed if self._average[concept] < reading.logits[concept] <= 0]
-        values = heat(maps, self._model.weight[mapped]).flatten(1).round(decimals=3).tolist()
+        if (maps := heat(self._model, mapped, activations, image)) is None:
+            return []
+        _, rows, columns = maps.shape
+        values = maps.flatten(1).round(decimals=3).tolist()
         grids, blank = dict(zip(mapped, values, strict=True)), [0.0] * (rows * columns)
         return [
             {"concept_id": i, "name": self._names[i], "rows": rows, "columns": columns, "values": grids.get(i, blank)}

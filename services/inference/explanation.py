@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 class Contribution(BaseModel):
     concept_id: int
-    name: str
+    name: str = Field(description="Unique in the model")
+    phrase: str | None = Field(description="What it claims to see; null if it is unnamed. Several may share one")
     score: float = Field(description="How strongly the image shows the concept")
     weight: float = Field(description="What one unit of score adds to this class's logit")
     contribution: float = Field(description="score × weight")
@@ -21,6 +22,11 @@ class Contribution(BaseModel):
     present: bool = Field(description="Whether the concept is in the image: as the model finds, unless `intervened`")
     weak: bool = Field(description="The evidence that the concept means what its name says is weak")
     intervened: bool = Field(description="The caller's intervention changed this concept")
+
+    @model_serializer(mode="wrap")
+    def _with_phrase(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # keeps the schema
+        """Other fields that are None are left out, but a null phrase says something."""
+        return serialise(self) | {"phrase": self.phrase}
 
 
 class Breakdown(BaseModel):

@@ -15,6 +15,7 @@ from PIL import Image
 
 from mcbm.artifacts.model import Gallery, Model
 from mcbm.errors import InputError, McbmError, NotFoundError
+from mcbm.models.backbone.locator import Locator
 from mcbm.models.backbone.runtime import Activations, Backbone
 from mcbm.numerics.device import best_device, best_precision
 from mcbm.run_folder import RunFolder
@@ -43,6 +44,7 @@ class Predictor:
         device = best_device()
         precision = best_precision(device) if model.precision == "bfloat16" else model.precision
         self.backbone = Backbone(model.backbone, model.backbone_blob, device, precision)
+        self._locator = Locator.from_bytes(model.locator, device) if model.locator else None
         self._explainer = Explainer(model, self.name, self.version)
         self._concepts, self._classes = Names("concept", self.concepts, ids=True), Names("class", self.classes)
         self._gallery = gallery and functools.cache(gallery)
@@ -115,9 +117,13 @@ class Predictor:
         for question, members in groups.items():
             group = [inputs[index] for index in members]
             pixels = torch.from_numpy(np.stack([item.pixels for item in group]))
-            activations = self.backbone.run(pixels, maps=question.heat_maps)
+            activations = self.see(pixels, maps=question.heat_maps)
             answers.update(zip(members, self.interpret(group, activations, question), strict=True))
         return [answers[index] for index in range(len(inputs))]
+
+    def see(self, pixels: torch.Tensor, *, maps: bool) -> Activations:
+        """Everything that the backbone gives for uint8 (images, height, width, 3) pixels."""
+        return self.backbone.run(pixels, maps, self._locator)
 
     def interpret(self, inputs: Sequence[Input], activations: Activations, question: Question) -> list[Explanation]:
         """Everything that follows the backbone."""

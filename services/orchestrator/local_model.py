@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.artifacts.places import Inspections, Views, inspections_in
 from mcbm.artifacts.run import Labelled, labelled_locally
-from mcbm.artifacts.shards import ShardedMatrix
 from mcbm.errors import InputError
 from mcbm.settings.run import RunSettings
 from mcbm.store import Ref, Store
@@ -13,8 +13,12 @@ from mcbm.tasks import ImageTextModel
 
 class Local(NamedTuple):
     model: ImageTextModel
-    embeddings: Ref[ShardedMatrix]
+    embeddings: Views
     phrasebook: Ref[Phrasebook]
+
+    @property
+    def inspections(self) -> Ref[Inspections] | None:
+        return inspections_in(self.embeddings)
 
 
 def with_judge(settings: RunSettings) -> RunSettings:
@@ -25,7 +29,8 @@ def with_judge(settings: RunSettings) -> RunSettings:
 def as_judge(second: Local, labelled: Labelled, store: Store) -> Local:
     """The second model, if it can confirm what the first has labelled."""
     # Names cannot tell, since a folder may hold a copy of a hub model.
-    if second.embeddings == labelled.embeddings and labelled_locally(labelled.concepts, labelled.labels, store):
+    ours, theirs = (views and store.field(views, "shards") for views in (labelled.embeddings, second.embeddings))
+    if ours == theirs and labelled_locally(labelled.concepts, labelled.labels, store):
         raise InputError(
             f"The judge, {second.model.name}, is the same model as the one that labelled the concepts, so it cannot "
             "confirm them. Set judge to another SigLIP model, or leave it out."

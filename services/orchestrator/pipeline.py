@@ -10,11 +10,13 @@ from mcbm.artifacts.concepts import Concepts, Dictionary
 from mcbm.artifacts.data import Dataset, Features
 from mcbm.artifacts.labels import Labels, Questions
 from mcbm.artifacts.model import ConceptLayer, Figures
+from mcbm.artifacts.places import Grounding, Inspections, inspections_in
 from mcbm.artifacts.run import Audit, Labelled, Run, labelled_locally
-from mcbm.artifacts.shards import ShardedMatrix, photo_shards
+from mcbm.artifacts.shards import ShardedMatrix, by_shard, photo_shards
 from mcbm.errors import InputError
 from mcbm.llm.artifacts import Round
 from mcbm.llm.tasks import ChooseFirstRound, ChooseReferences, PlanRound, SplitQuestions
+from mcbm.sampling import inspected_sample
 from mcbm.services.concept_namer.vocabulary.builtin import vocabulary_digest, words_digest
 from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.llm.plan import merging_task, naming_plan_task
@@ -25,18 +27,24 @@ from mcbm.settings.run import RunSettings
 from mcbm.store import Ref
 from mcbm.tasks import (
     Assemble,
+    AssemblePlaces,
     ChooseImages,
     ChoosePhrases,
     DrawNames,
     Embed,
     Extract,
     FindSiblings,
+    GroundPhrases,
+    Inspect,
     LabelLocally,
     MeasureBaseline,
+    NameByPlace,
     NameLocally,
     PlanAudit,
+    Pool,
     TrainHead,
     TrainLayer,
+    TrainLocator,
     TrainSae,
 )
 
@@ -44,7 +52,9 @@ from mcbm.tasks import (
 def run_pipeline(source: Ref[Dataset], settings: RunSettings, runner: Runner, account: str | None = None) -> Ref[Run]:
     """`account` names the ledger that the LLM's budget is counted in. By default, a data set's runs share one."""
     # These come first, so that a failed download wastes no work.
-    if not (settings.llm.names and settings.llm.labels):
+    if settings.recipe == "default":
+        runner.part_model(settings)
+    if settings.recipe == "default" or not (settings.llm.names and settings.llm.labels):
         runner.image_text_model(settings)
     if settings.judge:
         runner.image_text_model(with_judge(settings))
@@ -60,22 +70,30 @@ def name_and_label(source: Ref[Dataset], settings: RunSettings, runner: Runner, 
         runner.progress.note("The paper names and labels with an LLM. Without --llm, the local model does both.")
     llm = LlmSession(settings, runner, budget) if settings.llm.model else None  # its trial call finds a bad key early
 
-    features, dictionary = find_units(source, settings, runner)
+    features, local = extract(source, settings, runner), None
+    if settings.recipe == "default":
+        local = inspect(source, features, settings, runner)
+        features = pool_places(source, features, local, settings, runner)
+    precision = runner.precision(settings)
+    dictionary = runner.run(TrainSae(features=features, settings=settings.sae, seed=settings.seed, precision=precision))
 
     if llm and settings.llm.names:
-        local, concepts = None, name_with_llm(features, dictionary, llm)
+        concepts = name_with_llm(features, dictionary, llm)
     else:
-        local = embed(source, features, settings, runner)
+        local = local or embed(source, features, settings, runner)
         concepts = name_locally(features, dictionary, local, settings, runner)
 
     if llm and settings.llm.labels:
         labels = label_with_llm(features, concepts, llm)
     else:
-        if local is None:
-            local = embed(source, features, settings, runner)
+        local = local or embed(source, features, settings, runner)
+        if settings.llm.names:
             concepts = find_siblings(concepts, local, runner)
-        task = ChooseImages(features=features, concepts=concepts, settings=settings.annotator, seed=settings.seed)
-        labels = label_locally(runner.store.load(runner.run(task)).shards, concepts, local, runner)
+        if local.inspections:
+            labels = label_by_name(features, concepts, local, runner)
+        else:
+            task = ChooseImages(features=features, concepts=concepts, settings=settings.annotator, seed=settings.seed)
+            labels = label_locally(runner.store.load(runner.run(task)).shards, concepts, local, runner)
 
     return Labelled(
         settings=settings.model_dump(mode="json"),
@@ -109,7 +127,7 @@ def build_model(
     return runner.store.save(Run(**fields, layer=layer, outcome=outcome, baselines=baselines))
 
 
-def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> tuple[Ref[Features], Ref[Dictionary]]:
+def extract(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> Ref[Features]:
     dataset, precision = runner.store.load(source), runner.precision(settings)
     shards = photo_shards(dataset.photos["digest"].to_pylist())
     extracted = runner.map([Extract(photos=shard, backbone=dataset.backbone, precision=precision) for shard in shards])
@@ -119,8 +137,59 @@ def find_units(source: Ref[Dataset], settings: RunSettings, runner: Runner) -> t
         runner.progress.note(f"Skipped {name}: {reason}")
     for name, twin in found.repeats.items():
         runner.progress.note(f"Moved {name} to the split of {twin}, which has the same pixels.")
-    task = TrainSae(features=features, settings=settings.sae, seed=settings.seed, precision=precision)
-    return features, runner.run(task)
+    return features
+
+
+# The default recipe's places
+
+
+def inspect(
+    source: Ref[Dataset],
+    features: Ref[Features],
+    settings: RunSettings,
+    runner: Runner,
+    like: Ref[Grounding] | None = None,
+) -> Local:
+    """The phrases that suit the images, their parts, and what is seen at each in a sample."""
+    store, model, part_model = runner.store, runner.image_text_model(settings), runner.part_model(settings)
+    found = store.load(features)
+    grounding = runner.run(
+        GroundPhrases(
+            thumbnails=store.save(found.thumbnails),
+            rows=found.rows("train", GroundPhrases.images).tolist(),
+            classes=found.classes,
+            domain=settings.domain,
+            vocabulary=store.field(source, "vocabulary"),
+            model=model,
+            part_model=part_model,
+            builtin=vocabulary_digest(),
+            like=like,
+        )
+    )
+    grounded, sample = store.load(grounding), inspected_sample(found, settings.annotator.random_labels)
+    shards = list(by_shard(found.thumbnails.sizes, sample))
+    task = partial(Inspect, finder=grounded.finder, model=model, part_model=part_model)
+    seen = runner.map(
+        [task(thumbnails=found.thumbnails.shards[shard], offsets=offsets) for shard, _, offsets in shards]
+    )
+    inspections = Inspections(grounding=grounding, shards=seen, rows=[rows for _, rows, _ in shards])
+    return Local(model, store.save(inspections), grounded.phrasebook)
+
+
+def pool_places(
+    source: Ref[Dataset], features: Ref[Features], local: Local, settings: RunSettings, runner: Runner
+) -> Ref[Features]:
+    """The same features, and beside them the backbone's own at each place."""
+    assert local.inspections is not None
+    store, precision = runner.store, runner.precision(settings)
+    locator = runner.run(TrainLocator(features=features, inspections=local.inspections, precision=precision))
+    dataset = store.load(source)
+    backbone, shards = dataset.backbone, photo_shards(dataset.photos["digest"].to_pylist())
+    pooled = runner.map(
+        [Pool(photos=shard, backbone=backbone, locator=locator, precision=precision) for shard in shards]
+    )
+    grounding = store.load(local.inspections).grounding
+    return runner.run(AssemblePlaces(features=features, grounding=grounding, locator=locator, shards=pooled))
 
 
 # Naming and labelling with the local model
@@ -146,6 +215,8 @@ def name_locally(
     features: Ref[Features], dictionary: Ref[Dictionary], local: Local, settings: RunSettings, runner: Runner
 ) -> Ref[Concepts]:
     namer, seed = settings.namer, settings.seed
+    if seen := local.inspections:
+        return runner.run(NameByPlace(features=features, inspections=seen, dictionary=dictionary, settings=namer))
     return runner.run(
         NameLocally(features=features, dictionary=dictionary, settings=namer, seed=seed, **local._asdict())
     )
@@ -223,20 +294,33 @@ def train_layer(labelled: Labelled, settings: RunSettings, runner: Runner) -> Re
 
 def audit(labelled: Labelled, settings: RunSettings, runner: Runner) -> list[Ref[Labels]]:
     """The local model's answers about the names that are due, and a second model's about all."""
-    source, features, concepts, audits = labelled.dataset, labelled.features, labelled.concepts, []
-    due = runner.run(PlanAudit(features=features, concepts=concepts, labels=labelled.labels, everything=False))
-    if runner.store.load(due).shards:
-        audits += _answer(due, embed(source, features, settings, runner), runner)
+    features, concepts, seen, audits = labelled.features, labelled.concepts, inspections_in(labelled.embeddings), []
+    task = PlanAudit(features=features, concepts=concepts, labels=labelled.labels, everything=False, inspections=seen)
+    if runner.store.load(due := runner.run(task)).shards:
+        audits += _answer(due, _own_model(labelled, settings, runner), runner)
     if settings.judge:
-        second = as_judge(embed(source, features, with_judge(settings), runner), labelled, runner.store)
-        audits += label_by_name(features, concepts, second, runner)
+        if seen:
+            second = inspect(
+                labelled.dataset, features, with_judge(settings), runner, runner.store.load(seen).grounding
+            )
+        else:
+            second = embed(labelled.dataset, features, with_judge(settings), runner)
+        audits += label_by_name(features, concepts, as_judge(second, labelled, runner.store), runner)
     return audits
+
+
+def _own_model(labelled: Labelled, settings: RunSettings, runner: Runner) -> Local:
+    """The run's local model. Its places are the stored ones, since the run's features were gathered at those."""
+    if seen := inspections_in(labelled.embeddings):
+        book = runner.store.load(runner.store.load(seen).grounding).phrasebook
+        return Local(runner.image_text_model(settings), seen, book)
+    return embed(labelled.dataset, labelled.features, settings, runner)
 
 
 def label_by_name(features: Ref[Features], concepts: Ref[Concepts], local: Local, runner: Runner) -> list[Ref[Labels]]:
     """Every concept, on a random sample of images."""
-    plan = runner.run(PlanAudit(features=features, concepts=concepts, labels=[], everything=True))
-    return _answer(plan, local, runner)
+    task = PlanAudit(features=features, concepts=concepts, labels=[], everything=True, inspections=local.inspections)
+    return _answer(runner.run(task), local, runner)
 
 
 def _answer(plan: Ref[Audit], local: Local, runner: Runner) -> list[Ref[Labels]]:
@@ -252,14 +336,14 @@ def measure_baselines(
         MeasureBaseline, features=labelled.features, ncc=settings.ncc, settings=settings.head, seed=settings.seed
     )
     tasks = {"random_layer": measure(layer=layer, randomise=True)}
-    if settings.random_names or labelled_locally(labelled.concepts, labelled.labels, runner.store):
-        count = len(runner.store.field(layer, "concepts"))
+    count = sum(card.unit is None for card in runner.store.load(layer).concepts)
+    if count and (settings.random_names or labelled_locally(labelled.concepts, labelled.labels, runner.store)):
         tasks["random_names"] = measure(layer=_random_names(labelled, count, settings, runner), randomise=False)
     return dict(zip(tasks, runner.map(list(tasks.values())), strict=True))
 
 
 def _random_names(labelled: Labelled, count: int, settings: RunSettings, runner: Runner) -> Ref[ConceptLayer]:
-    features, local = labelled.features, embed(labelled.dataset, labelled.features, settings, runner)
+    features, local = labelled.features, _own_model(labelled, settings, runner)
     drawn = runner.run(
         DrawNames(
             features=features,

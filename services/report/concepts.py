@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from mcbm.artifacts.model import ConceptCard, Gallery
+from mcbm.images.batches import as_pixels
 from mcbm.services.inference.explanation import HeatMap
 from mcbm.services.inference.heat_maps import heat
 from mcbm.services.inference.predictor import Predictor
-from mcbm.services.report.pictures import LARGE, SMALL, embedded, opened, pixels_of, spotlight
+from mcbm.services.report.pictures import LARGE, SMALL, embedded, opened, spotlight
 
 _CARDS, _ILLUSTRATED = 24, 200
 _CARD_PHOTOS, _ROW_PHOTOS = 4, 3
@@ -49,8 +50,9 @@ def catalogue(predictor: Predictor, gallery: Gallery, used: list[dict[str, Any]]
 
 def _lit(predictor: Predictor, concept: int, photo: Image.Image) -> str | None:
     """None where the backbone keeps no positions."""
-    maps = predictor.backbone.run(pixels_of([photo], predictor.backbone), maps=True).maps
-    if maps is None or not (grid := heat(maps[0], predictor.model.weight[[concept]])[0]).any():
+    activations = predictor.see(as_pixels([photo], predictor.backbone.spec.preprocess.size), maps=True)
+    maps = heat(predictor.model, [concept], activations, 0)
+    if maps is None or not (grid := maps[0]).any():
         return None
     name, (rows, columns) = predictor.concepts[concept], grid.shape
     values = grid.flatten().tolist()

@@ -2,14 +2,9 @@
 
 import base64
 import io
-from collections.abc import Sequence
 
-import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from mcbm.models.backbone.runtime import Backbone
 from mcbm.services.inference.explanation import Box, HeatMap
 from mcbm.services.inference.render.overlay import overlay
 
@@ -31,9 +26,3 @@ def embedded(image: Image.Image, side: int) -> str:
 
 def spotlight(image: Image.Image, heat_map: HeatMap) -> str:
     return embedded(overlay(image, heat_map, WHOLE), LARGE)
-
-
-def pixels_of(thumbnails: Sequence[Image.Image], backbone: Backbone) -> Tensor:
-    """(images, height, width, 3). A thumbnail is already the model's own crop, so it is only brought back to size."""
-    height, width = backbone.spec.preprocess.size
-    return torch.from_numpy(np.stack([np.asarray(image.resize((width, height))) for image in thumbnails]))

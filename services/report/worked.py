@@ -1,5 +1,6 @@
 """Worked explanations of test images, chosen by a fixed rule."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import torch
@@ -7,11 +8,11 @@ from torch import Tensor
 
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import Model
-from mcbm.models.backbone.runtime import Activations
+from mcbm.images.batches import as_pixels
 from mcbm.services.inference.explanation import Contribution, Explanation
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.reading import Input
-from mcbm.services.report.pictures import LARGE, embedded, pixels_of, spotlight
+from mcbm.services.report.pictures import LARGE, embedded, spotlight
 from mcbm.store import Store
 
 _SAMPLE = 2000
@@ -23,6 +24,7 @@ Kind = Literal["right", "mistake", "disagreement"]
 class Sample(NamedTuple):
     rows: Tensor  # (images,)
     values: Tensor  # (images, width), the stored features
+    places: Tensor | None  # (images, places, width)
     confidence: Tensor  # (images,)
     predicted: Tensor
     black_box: Tensor  # its predictions
@@ -42,11 +44,13 @@ def take_sample(features: Features, model: Model, store: Store) -> Sample:
     """Rows are ordered by hash, so the first test images are a fair sample, and they lie in the fewest shards."""
     rows = features.rows("test", _SAMPLE)
     values = features.matrix.take(store, rows)
-    scores = model.scores(model.logits(values))
+    places = features.pooled.take(store, rows) if features.pooled else None
+    scores = model.scores(model.logits(values if places is None else places))
     confidence, predicted = torch.addmm(model.head_bias, scores, model.head_weight.T).double().softmax(1).max(1)
     return Sample(
         rows=rows,
         values=values,
+        places=places,
         confidence=confidence,
         predicted=predicted,
         black_box=features.black_box_logits(values).argmax(1),
@@ -74,11 +78,12 @@ def cases(sample: Sample, features: Features, predictor: Predictor, store: Store
     positions = [position for _, position in chosen]
     rows = sample.rows[positions]
     photos = features.thumbnails.take(store, rows)
-    pixels = pixels_of(photos, predictor.backbone)
+    pixels = as_pixels(photos, predictor.backbone.spec.preprocess.size)
     names = features.photos["name"].take(rows.numpy()).to_pylist()
+    places = None if sample.places is None else sample.places[positions]
     explanations = predictor.interpret(
         [Input(name, image.numpy(), (0, 0, 1, 1)) for name, image in zip(names, pixels, strict=True)],
-        Activations(sample.values[positions], predictor.backbone.run(pixels, maps=True).maps),
+        replace(predictor.see(pixels, maps=True), features=sample.values[positions], places=places),
         predictor.question(heat_maps=True),
     )
     found = []

@@ -7,11 +7,17 @@ import torch
 from torch import Tensor
 
 from mcbm.services.sae_trainer.autoencoder import Sae, boundaries
+from mcbm.settings.run import SaeSettings
 
 
 class Census(NamedTuple):
     counts: Tensor  # (units,) images on which a unit is active
     peaks: Tensor  # (units,) the 95th percentile of its positive activations; 1 where it has none
+
+
+def min_images(settings: SaeSettings, images: int) -> int:
+    """How many of a set of `images` a unit must be active on."""
+    return min(settings.min_images, max(2, images // 20))
 
 
 def take_census(

@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from mcbm.artifacts.data import Features
+from mcbm.context import Context
 from mcbm.services.sae_trainer.autoencoder import Firings, Sae
 
+_IMAGES = 8192
 _BARS = 200  # the most that are tried
 
 
@@ -26,6 +29,12 @@ class Validation:
     def recovered_loss(self, losses: Tensor) -> float:
         """1 where the black box does as well as on the real features, 0 where it does as badly as on zeros."""
         return (self._worst - float(losses.mean())) / max(self._worst - self._best, 1e-6)
+
+
+def validation_of(features: Features, context: Context) -> Validation:
+    rows = features.rows("validation", _IMAGES)
+    values = features.matrix.take(context.store, rows)
+    return Validation(values.to(context.device), features.labels[rows].to(context.device), features.black_box_logits)
 
 
 def prune(

@@ -12,13 +12,13 @@ from mcbm.context import Context, Stages
 from mcbm.errors import InputError
 from mcbm.numerics.device import DTYPES
 from mcbm.services.sae_trainer.autoencoder import Sae
-from mcbm.services.sae_trainer.census import Census, take_census
-from mcbm.services.sae_trainer.pruning import Validation, prune
+from mcbm.services.sae_trainer.census import Census, min_images, take_census
+from mcbm.services.sae_trainer.places import train_by_place
+from mcbm.services.sae_trainer.pruning import prune, validation_of
 from mcbm.services.sae_trainer.training import Trained, train_sae
-from mcbm.settings.run import SaeSettings
 from mcbm.tasks import TrainSae
 
-_SAMPLE = 8192  # images that set the scale, and that pruning is judged on
+_SAMPLE = 8192  # images that set the scale
 _CENSUS = 32_768  # images on which all but the rarest units are counted
 _BUFFER = 32_768  # images shuffled together
 
@@ -30,7 +30,7 @@ def learn(task: TrainSae, features: Features, context: Context) -> Trained:
     if not sample.std(0).any():
         raise InputError("The model gives the same features for every image. Check its weights and feature_layer.")
     # More units than this would each be active on too few images to be named.
-    nameable = len(rows) * settings.active_units / (2 * _min_images(settings, len(rows)))
+    nameable = len(rows) * settings.active_units / (2 * min_images(settings, len(rows)))
     units = max(2, int(min(settings.units_per_feature * sample.shape[1], nameable)))
     batch = min(len(rows), 256 if len(rows) < 100_000 else 2048)
     steps = max(settings.min_steps, settings.epochs * len(rows) // batch)
@@ -50,15 +50,17 @@ def learn(task: TrainSae, features: Features, context: Context) -> Trained:
 
 def train(task: TrainSae, context: Context) -> Dictionary:
     settings, features, dtype = task.settings, context.store.load(task.features), DTYPES[task.precision]
+    if features.pooled is not None:
+        return train_by_place(task, features, context)
     rows = features.rows("train")
-    min_images = _min_images(settings, len(rows))
+    least = min_images(settings, len(rows))
     sae, penalty, mean = learn(task, features, context)
-    census = _census(sae, features, rows, min_images, dtype, context)
-    validation = _validation(features, context)
+    census = _census(sae, features, rows, least, dtype, context)
+    validation = validation_of(features, context)
     firings = sae.encoding(dtype)(validation.features)
-    keep, unpruned = prune(sae, census.counts, validation, firings, min_images=min_images, tolerance=settings.tolerance)
+    keep, unpruned = prune(sae, census.counts, validation, firings, min_images=least, tolerance=settings.tolerance)
     if not len(keep):
-        raise InputError(f"No unit is active on {min_images} of the {len(rows)} training images. Add more images.")
+        raise InputError(f"No unit is active on {least} of the {len(rows)} training images. Add more images.")
 
     firings = firings.select(torch.isin(firings.units, keep))
     real = validation.features
@@ -79,10 +81,6 @@ def train(task: TrainSae, context: Context) -> Dictionary:
     return Dictionary(encoder=encoder, encoder_bias=bias, decoder=decoder, peak=census.peaks[keep].cpu(), health=health)
 
 
-def _min_images(settings: SaeSettings, images: int) -> int:
-    return min(settings.min_images, max(2, images // 20))
-
-
 def _batches(
     features: Features, rows: Tensor, size: int, generator: torch.Generator, context: Context
 ) -> Iterator[Tensor]:
@@ -97,21 +95,13 @@ def _batches(
             yield buffer.index_select(0, order[start : start + size])
 
 
-def _validation(features: Features, context: Context) -> Validation:
-    rows = features.rows("validation", _SAMPLE)
-    values = features.matrix.take(context.store, rows)
-    return Validation(values.to(context.device), features.labels[rows].to(context.device), features.black_box_logits)
-
-
-def _census(
-    sae: Sae, features: Features, rows: Tensor, min_images: int, dtype: torch.dtype, context: Context
-) -> Census:
+def _census(sae: Sae, features: Features, rows: Tensor, least: int, dtype: torch.dtype, context: Context) -> Census:
     def blocks(some: Tensor) -> Iterator[Tensor]:
         for _, block in features.matrix.blocks(context.store, some):
             yield block.to(context.device)
 
     share = min(1, _CENSUS / len(rows))
-    return take_census(sae, blocks(rows[:_CENSUS]), blocks(rows[_CENSUS:]), share=share, enough=min_images, dtype=dtype)
+    return take_census(sae, blocks(rows[:_CENSUS]), blocks(rows[_CENSUS:]), share=share, enough=least, dtype=dtype)
 
 
 STAGES: Stages = {TrainSae: train}

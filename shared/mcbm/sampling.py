@@ -1,4 +1,4 @@
-"""The paper's way of picking images for a unit or a concept, which naming and labelling share."""
+"""Picking images: for a unit or a concept in the paper's way, and samples that leave out no class."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mcbm.artifacts.shards import ShardedMatrix
+from mcbm.artifacts.data import Features
+from mcbm.artifacts.shards import PlacedMatrix, ShardedMatrix
+from mcbm.models.backbone.locator import OBJECT
 from mcbm.numerics.matmul import linear
 from mcbm.numerics.top_k import TopK
 from mcbm.store import Store
 
 _LEAST_PER_CLASS = 50
+_INSPECTED_PER_CLASS, _LEAST_INSPECTED, _INSPECTED_TESTS = 20, 200, 256
 
 
 class Candidates(NamedTuple):
@@ -23,7 +26,7 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(
-    matrix: ShardedMatrix,
+    matrix: PlacedMatrix | ShardedMatrix,
     store: Store,
     rows: Tensor,
     activations: Callable[[Tensor], Tensor],
@@ -51,15 +54,20 @@ def find_candidates(
     owners = torch.arange(columns).expand_as(found)[found]
     centres = None
     for positions, features in matrix.blocks(store, strong.rows[:anchors][found]):
-        centres = features.new_zeros(columns, features.shape[1]) if centres is None else centres
-        centres.index_add_(0, owners[positions], normalize(features, dim=1))
+        centres = features.new_zeros(columns, features.shape[-1]) if centres is None else centres
+        centres.index_add_(0, owners[positions], _look(features))
     if centres is not None:
         centres = centres.to(device)
         for positions, block in matrix.blocks(store, rows):
             features = block.to(device)
-            cosines = linear(normalize(features, dim=1), centres)
+            cosines = linear(_look(features), centres)
             near.add(cosines.masked_fill_(activations(features) > 0, -torch.inf), rows[positions])
     return Candidates(strong, near, random, active)
+
+
+def _look(features: Tensor) -> Tensor:
+    """What images are compared by: their features, or of features by place, the object's. Unit norm."""
+    return normalize(features if features.ndim == 2 else features[:, OBJECT], dim=1)
 
 
 def without(rows: Tensor, taken: Tensor) -> Tensor:
@@ -74,6 +82,12 @@ def place_in_class(classes: Tensor) -> Tensor:
     return places
 
 
-def covering_sample(rows: Tensor, classes: Tensor, most: int) -> Tensor:
+def covering_sample(rows: Tensor, classes: Tensor, most: int, least: int = _LEAST_PER_CLASS) -> Tensor:
     """The first `most` rows, and a few more of any class that those hardly show. `classes` is every row's class."""
-    return rows[(torch.arange(len(rows)) < most) | (place_in_class(classes[rows]) < _LEAST_PER_CLASS)]
+    return rows[(torch.arange(len(rows)) < most) | (place_in_class(classes[rows]) < least)]
+
+
+def inspected_sample(features: Features, train: int) -> Tensor:
+    """The rows that the helper models look at, rising: training images to learn from, and test images for evidence."""
+    rows = covering_sample(features.rows("train"), features.labels, max(train, _LEAST_INSPECTED), _INSPECTED_PER_CLASS)
+    return torch.cat([rows, features.rows("test", _INSPECTED_TESTS)]).sort().values

@@ -16,8 +16,9 @@ from mcbm.artifacts.data import BackboneWeights, Dataset, Extracted, Features
 from mcbm.artifacts.labels import Labels, Questionnaire, Questions
 from mcbm.artifacts.model import ConceptLayer, Figures, Outcome
 from mcbm.artifacts.phrasebook import Phrasebook
+from mcbm.artifacts.places import Grounding, Inspection, Inspections, PartFinder, Pooled, StoredLocator, Views
 from mcbm.artifacts.run import Audit
-from mcbm.artifacts.shards import Matrix, ShardedMatrix, Thumbnails
+from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
 from mcbm.settings.run import AnnotatorSettings, HeadSettings, LayerSettings, NamerSettings, Precision, SaeSettings
 from mcbm.store import Ref
 from mcbm.store.artifact import A, Digest
@@ -32,6 +33,12 @@ class ImageTextModel(BaseModel, frozen=True):
     def title(self) -> str:
         """The name without the local path that it may be."""
         return "/".join(PurePath(self.name).parts[-2:])
+
+
+class PartModel(BaseModel, frozen=True):
+    name: str
+    revision: str
+    precision: Precision
 
 
 class Task(BaseModel, Generic[A]):
@@ -70,6 +77,52 @@ class Embed(Task[Matrix]):
     model: ImageTextModel
 
 
+class GroundPhrases(Task[Grounding]):
+    service, activity = "concept_namer", "Finding the parts"
+    images: ClassVar[int] = 192  # enough for `rows`
+    thumbnails: Ref[ShardedThumbnails]
+    rows: list[int]  # a sample of training images
+    classes: list[str]
+    domain: str | None
+    vocabulary: list[str] | None
+    model: ImageTextModel
+    part_model: PartModel
+    builtin: Digest  # of the built-in vocabulary's files
+    like: Ref[Grounding] | None  # another model's, whose domains and places are to be kept
+
+
+class Inspect(Task[Inspection]):
+    service, activity = "activation_extractor", "Looking at each part"
+    thumbnails: Ref[Thumbnails]
+    offsets: list[int]
+    finder: Ref[PartFinder]
+    model: ImageTextModel
+    part_model: PartModel
+
+
+class TrainLocator(Task[StoredLocator]):
+    service, activity = "activation_extractor", "Teaching the backbone where the parts are"
+    features: Ref[Features]
+    inspections: Ref[Inspections]
+    precision: Precision
+
+
+class Pool(Task[Pooled]):
+    service, activity = "activation_extractor", "Extracting each part's features"
+    photos: list[Digest]
+    backbone: Ref[BackboneWeights]
+    locator: Ref[StoredLocator]
+    precision: Precision
+
+
+class AssemblePlaces(Task[Features]):
+    service, activity = "activation_extractor", "Joining the parts' features"
+    features: Ref[Features]
+    grounding: Ref[Grounding]
+    locator: Ref[StoredLocator]
+    shards: list[Ref[Pooled]]
+
+
 class TrainSae(Task[Dictionary]):
     service, activity = "sae_trainer", "Training the autoencoder"
     version = 2
@@ -102,6 +155,14 @@ class NameLocally(Task[Concepts]):
     seed: int
 
 
+class NameByPlace(Task[Concepts]):
+    service, activity = "concept_namer", "Naming units"
+    features: Ref[Features]
+    inspections: Ref[Inspections]
+    dictionary: Ref[Dictionary]
+    settings: NamerSettings
+
+
 class FindSiblings(Task[Concepts]):
     service, activity = "concept_namer", "Embedding names"
     concepts: Ref[Concepts]
@@ -113,7 +174,7 @@ class FindSiblings(Task[Concepts]):
 class DrawNames(Task[Concepts]):
     service, activity = "concept_namer", "Drawing random names"
     features: Ref[Features]
-    embeddings: Ref[ShardedMatrix]
+    embeddings: Views
     phrasebook: Ref[Phrasebook]
     concepts: Ref[Concepts]  # the run's own, which the drawn ones stand in for
     count: int
@@ -135,6 +196,7 @@ class PlanAudit(Task[Audit]):
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # the run's so far, which decide the concepts that are due
     everything: bool  # ask about every concept, due or not
+    inspections: Ref[Inspections] | None  # the only images that can be asked about
 
 
 class LabelLocally(Task[Labels]):
@@ -142,12 +204,12 @@ class LabelLocally(Task[Labels]):
     version = 2
     questions: Ref[Questions]
     concepts: Ref[Concepts]
-    embeddings: Ref[ShardedMatrix]
+    embeddings: Views
 
 
 class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
-    version = 4
+    version = 5
     features: Ref[Features]
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # to learn from
@@ -157,7 +219,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 6
+    version = 7
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float
@@ -168,7 +230,7 @@ class TrainHead(Task[Outcome]):
 
 class MeasureBaseline(Task[Figures]):
     service, activity = "cbm_trainer", "Fitting the baselines"
-    version = 4
+    version = 5
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     randomise: bool  # put random directions in place of the layer's own

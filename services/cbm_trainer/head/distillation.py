@@ -6,6 +6,9 @@ rest are refitted freely. At each target, a few are swapped for better ones.
 """
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,7 +17,7 @@ from torch.nn.functional import pad
 from mcbm.numerics.matmul import linear
 from mcbm.numerics.softmax_regression import SoftmaxRegression
 from mcbm.progress import Progress
-from mcbm.services.cbm_trainer.head.ncc import ncc
+from mcbm.services.cbm_trainer.head.ncc import ncc, predicted_length
 from mcbm.services.cbm_trainer.head.path import ACTIVITY, Choice
 from mcbm.services.cbm_trainer.head.problem import Head
 
@@ -22,10 +25,17 @@ _RIDGE = 3e-4
 _CANDIDATES = 160  # concepts per class, so that the curvature takes classes × 160² numbers
 _SWAP_ROUNDS, _SWAPS = 3, 3
 _OVERSHOOT = 0.003  # of the weights; without it, a large head creeps up to its target in ever smaller steps
-_WEAK_COST = 2.0
+_LEAST_COST = 0.01
 _TOLERANCE = 1e-3
 _AT_ONCE = 16_384  # images
 _GLANCE = 256  # validation images that show whether a head is still far over its target
+
+
+class Preference(NamedTuple):
+    """How a head leans away from some concepts. Each is (concepts,)."""
+
+    cost: Tensor  # how many times as much as another it must help to keep a weight
+    scale: Tensor  # on its scores while the head is fitted: the smaller, the more the L2 penalty holds it back
 
 
 def distilled_heads(
@@ -38,26 +48,31 @@ def distilled_heads(
     tau: float,
     max_iterations: int,
     progress: Progress,
-    weak: Tensor | None = None,
+    preference: Preference | None = None,
+    also_short: Tensor | None = None,
 ) -> list[Choice]:
-    """One head per target, at or just under that NCC on validation data.
+    """One head per target. On validation data, neither its NCC nor its predicted classes' length is over that.
 
-    `scores` is (images, concepts), and `teacher` the black box's probabilities for them, (images, classes).
-    A concept that `weak`, (concepts,), marks must help more than another to keep its weights.
+    `scores` is (images, concepts), and `teacher` the black box's probabilities for them, (images, classes). The length
+    is bounded on the scores `also_short` too. The first target's head gets most care, and the others do not change it.
     """
-    cost = (scores != 0).float().mean(0).clamp(min=0.01)  # a concept that often scores 0 adds less to NCC
-    cost = cost if weak is None else cost.where(~weak, _WEAK_COST * cost)
-    surgeon = _Surgeon(scores, teacher, cost, validation_scores, tau, max_iterations)
-    choices = {}
-    for done, target in enumerate(sorted(targets, reverse=True)):
-        progress.update(ACTIVITY, done, len(targets))
-        if surgeon.prune_to(target):
-            for _ in range(_SWAP_ROUNDS if target == min(targets) else 1):
-                surgeon.grow()
-                surgeon.prune_to(target)
-        head = surgeon.finish(target)
-        right = linear(validation_scores, head.weight, head.bias).argmax(1) == validation_labels
-        choices[target] = Choice(target, head, surgeon.ncc(), int(right.sum()) / len(right))
+    cost, scale = preference or (torch.ones_like(scores[0]),) * 2
+    cost = cost * ((scores != 0).float().mean(0) + _LEAST_COST)  # a concept that often scores 0 lengthens less
+    samples = [part * scale for part in (validation_scores, also_short) if part is not None]
+    dense, choices = _Surgeon(scores * scale, teacher, cost, samples, tau, max_iterations), {}
+    for wanted, rounds in ((targets[:1], _SWAP_ROUNDS), (sorted(targets[1:], reverse=True), 1)):
+        surgeon = dense.fork()
+        for target in wanted:
+            progress.update(ACTIVITY, len(choices), len(targets))
+            if surgeon.prune_to(target):
+                for _ in range(rounds):
+                    surgeon.grow()
+                    surgeon.prune_to(target)
+            head = surgeon.finish(target)
+            head = replace(head, weight=head.weight * scale)
+            right = linear(validation_scores, head.weight, head.bias).argmax(1) == validation_labels
+            count = ncc(validation_scores, head.weight, tau)
+            choices[target] = Choice(target, head, count, int(right.sum()) / len(right))
     progress.update(ACTIVITY, len(targets), len(targets))
     return [choices[target] for target in targets]
 
@@ -66,9 +81,9 @@ class _Surgeon:
     """Each class has its own candidates, `columns` (classes, candidates + 1), of which the bias is the last."""
 
     def __init__(
-        self, scores: Tensor, teacher: Tensor, cost: Tensor, validation: Tensor, tau: float, max_iterations: int
+        self, scores: Tensor, teacher: Tensor, cost: Tensor, samples: list[Tensor], tau: float, max_iterations: int
     ) -> None:
-        self.scores, self.mean, self.validation, self.tau = scores, scores.mean(0), validation, tau
+        self.scores, self.mean, self.samples, self.tau = scores, scores.mean(0), samples, tau
         classes, concepts = teacher.shape[1], scores.shape[1]
         centred = (part - self.mean for part in scores.split(_AT_ONCE))
         self.regression = SoftmaxRegression(zip(centred, teacher.split(_AT_ONCE), strict=True), classes)
@@ -81,13 +96,15 @@ class _Surgeon:
         self.cost = pad(cost, (0, 1), value=1.0)[self.columns]
         self._refit(10)
 
-    def ncc(self) -> float:
-        return ncc(self.validation, self.coefficients[:, :-1], self.tau)
+    def fork(self) -> Self:
+        other = copy(self)
+        other.coefficients, other.kept = self.coefficients.clone(), self.kept.clone()
+        return other
 
     def prune_to(self, target: float) -> bool:
         """Returns whether anything had to go."""
         pruned = False
-        while (count := self._ncc_near(target)) > target:
+        while (count := self._length_near(target)) > target:
             share = min(0.25, 0.8 * (1 - target / count) + _OVERSHOOT)
             self._remove(max(1, int(share * int(self.kept[:, :-1].sum()))))
             self._refit(8)
@@ -98,8 +115,7 @@ class _Surgeon:
         self._refit(60)
         while self.prune_to(target):
             self._refit(60)
-        weight, fitted = self.coefficients[:, :-1], self.fitted
-        bias = self.coefficients[:, -1] - weight @ self.mean
+        (weight, bias), fitted = self._head(), self.fitted
         converged = fitted.residual < _TOLERANCE
         return Head(weight, bias - bias.mean(), _RIDGE, fitted.objective, fitted.residual, self.iterations, converged)
 
@@ -117,10 +133,18 @@ class _Surgeon:
             self.kept.scatter_(1, gain.masked_fill(self.kept, -1).argmax(1, keepdim=True), True)
         self._refit(15)
 
-    def _ncc_near(self, target: float) -> float:
-        """Exact, unless a glance shows it to be so far over the target that the next step is the same."""
-        rough = ncc(self.validation[:_GLANCE], self.coefficients[:, :-1], self.tau)
-        return rough if rough > 2 * target or len(self.validation) <= _GLANCE else self.ncc()
+    def _head(self) -> tuple[Tensor, Tensor]:
+        weight = self.coefficients[:, :-1]
+        return weight, self.coefficients[:, -1] - weight @ self.mean
+
+    def _length_near(self, target: float) -> float:
+        """The longest of the bounded figures, or one that is so far over the target that the next step is the same."""
+        weight, bias = self._head()
+        rough = predicted_length(self.samples[0][:_GLANCE], weight, bias, self.tau)
+        if rough > 2 * target:
+            return rough
+        lengths = (predicted_length(sample, weight, bias, self.tau) for sample in self.samples)
+        return max(ncc(self.samples[0], weight, self.tau), *lengths)
 
     def _remove(self, count: int) -> None:
         """Zero the `count` weights that the loss misses least, and move the others to make up for each."""

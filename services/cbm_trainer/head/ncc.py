@@ -4,6 +4,7 @@ import torch
 
 from mcbm.errors import InputError
 from mcbm.numerics.coverage import covering_count
+from mcbm.numerics.matmul import linear
 from mcbm.services.cbm_trainer.head.inputs import Array, as_finite, as_scores
 
 CPU_CHUNK_ELEMENTS = 2**17  # stays in cache
@@ -32,6 +33,14 @@ def ncc(scores: Array, weight: Array, tau: float = 0.95) -> float:
             contributions = torch.gather(chunk, 1, concepts.expand(len(chunk), -1)) * values
             total += covering_count(contributions.abs_().view(-1, size), tau).sum()
     return int(total) / (len(scores) * len(weight))
+
+
+def predicted_length(scores: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, tau: float) -> float:
+    """NCC for each image's predicted class alone, which is the explanation that a user reads."""
+    largest = weight.abs().topk(max(1, int(weight.count_nonzero(dim=1).max())))
+    predicted = linear(scores, weight, bias).argmax(1)
+    sizes = scores.gather(1, largest.indices[predicted]).abs_().mul_(largest.values[predicted])
+    return int(covering_count(sizes, tau).sum()) / len(scores)
 
 
 def nec(weight: Array) -> float:

@@ -15,6 +15,8 @@ from mcbm.artifacts.labels import ABSENT, PRESENT
 from mcbm.numerics.matmul import linear
 from mcbm.settings.run import LayerSettings
 
+SAMPLE = 8192  # training images that give the solver its axes, and show which concepts are twins
+
 _TOLERANCE = 1e-3  # of the preconditioned gradient's norm
 
 

@@ -17,11 +17,12 @@ from mcbm.context import Context
 from mcbm.services.cbm_trainer.layer.checks import Finding, Opinion, examine, known
 from mcbm.services.cbm_trainer.layer.cross_validation import Validated, choose_decays, try_decays
 from mcbm.services.cbm_trainer.layer.evidence import roc_auc
-from mcbm.services.cbm_trainer.layer.fitting import Axes, Linear
+from mcbm.services.cbm_trainer.layer.fitting import SAMPLE, Axes, Linear
 from mcbm.settings.run import LayerSettings
 from mcbm.splits import SPLITS
 from mcbm.tasks import TrainLayer
 
+_GROUP = 256
 _LEAST_DENSITY = 0.5  # the share of a block's table that was asked about
 _SMALLEST_BLOCK = 4  # below this, reading the features costs more than the waste
 _MOST_CELLS = 2**19  # of a block's table; the solver holds a dozen models for each
@@ -33,6 +34,7 @@ class Learnt(NamedTuple):
     bias: Tensor
     auc: float | None  # on test images drawn as in the paper
     finding: Finding  # of the judge with most authority
+    place: int | None = None
 
 
 class _Labeller(NamedTuple):
@@ -45,6 +47,24 @@ class _Block(NamedTuple):
     concepts: range
     learnable: Tensor  # (concepts,)
     train: Tensor  # the rows that it learnt from
+
+
+def learn_concepts(
+    count: int,
+    features: Features,
+    labels: Sequence[Labels],
+    audits: Sequence[Labels],
+    settings: LayerSettings,
+    context: Context,
+) -> list[Learnt]:
+    """Concepts 0 up to `count`, a group at a time."""
+    axes = Axes(features.matrix.take(context.store, features.rows("train", SAMPLE)).to(context.device))
+    groups = (range(first, min(first + _GROUP, count)) for first in range(0, count, _GROUP))
+    return [
+        item
+        for group in groups
+        for item in ConceptGroup(group, features, labels, audits).learn(axes, settings, context, count)
+    ]
 
 
 class ConceptGroup:

@@ -20,7 +20,7 @@ from mcbm.llm.responses import ANSWERED, MALFORMED, Unusable
 from mcbm.llm.tasks import EmbedNames, MergeNames, NameWithLlm, PlanNaming
 from mcbm.models.backbone.stored import stored_backbone
 from mcbm.services.concept_namer.ban import ClassNameBan
-from mcbm.services.concept_namer.examples import choose_examples, highlighted
+from mcbm.services.concept_namer.examples import at_their_places, choose_examples, highlighted
 from mcbm.services.concept_namer.llm.text_model import embed_names
 from mcbm.services.concept_namer.merging import merge
 from mcbm.services.concept_namer.vocabulary.builtin import check_digest, words_digest
@@ -37,7 +37,7 @@ def plan_naming(task: PlanNaming, context: Context) -> NamingPlan:
     features, dictionary = store.load(task.features), store.load(task.dictionary)
     units = torch.arange(len(dictionary.decoder))
     if task.coverage < 1:
-        blocks = features.matrix.blocks(store, features.rows("train", _SAMPLE))
+        blocks = features.inputs.blocks(store, features.rows("train", _SAMPLE))
         activity = sum((dictionary.activations(block).sum(0) for _, block in blocks), torch.zeros(len(units)))
         units = useful_units(activity * dictionary.peak, dictionary.decoder, features.head_weight, task.coverage)
     examples = choose_examples(features, dictionary, task.examples, task.seed, context)
@@ -74,8 +74,11 @@ def name_with_llm(task: NameWithLlm, context: Context, caller: Caller) -> UnitNa
         with _backbone:
             if not drawn:  # all at once, and only if some reply is missing
                 backbone = stored_backbone(features.backbone, store, context.device, task.precision)
-                directions = store.load(task.dictionary).decoder[examples.units]
-                dimmed = highlighted([torch.tensor(part) for part in rows], directions, features, backbone, store)
+                dictionary, shown = store.load(task.dictionary), [torch.tensor(part) for part in rows]
+                if dictionary.place is None:
+                    dimmed = highlighted(shown, dictionary.decoder[examples.units], features, backbone, store)
+                else:
+                    dimmed = at_their_places(shown, dictionary.place[examples.units], features, backbone, store)
                 drawn.extend([draw_grid(images, naming_columns(len(images)), task.pixels) for images in dimmed])
         store.blobs.put(picture_name(fingerprint(drawn[index])), drawn[index])  # saliency may differ on other hardware
         return drawn[index]

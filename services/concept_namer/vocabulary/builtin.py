@@ -1,6 +1,8 @@
 """The built-in domains, one file each in data/domains.
 
-A file has a `name`, `cues`, a `prompt`, and a table of families for each kind that it uses:
+A file has a `name`, `cues`, a `prompt`, a `subject`, its `parts`, and a table of families for each kind that it uses:
+
+    parts = "crown/cap, nape"                  # a phrase that has one of these words is judged at that part
 
     [prompts]                                  # optional: another caption for a whole kind
     setting = "a photo of a bird {}"
@@ -96,4 +98,6 @@ def _domain(source: Mapping[str, Any]) -> Domain:
                     nameable = value == item
                     text = fill(key, value) if nameable and "{}" in key else value
                     phrases.append(Phrase(text, fill(prompt, text), family, kind, value, nameable, "?" in items))
-    return Domain(source["name"], tuple(source["cues"]), source["prompt"], tuple(phrases), "specialist" in source)
+    parts = tuple(_expand(source["parts"], {})) if "parts" in source else ()
+    cues, specialist = tuple(source["cues"]), "specialist" in source
+    return Domain(source["name"], cues, source["prompt"], tuple(phrases), specialist, source["subject"], parts)

@@ -16,6 +16,8 @@ class Phrase:
     value: str  # What varies within the family: "red".
     nameable: bool  # False for a foil, which competes with its siblings but never names a concept.
     optional: bool = False  # Whether an image may show no member of the family at all.
+    vague: bool = False  # Whether it is used only where no exact phrase holds.
+    part: str = ""  # The part that it is about, where its text does not say.
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Domain:
     prompt: str  # A template, with {} for a phrase.
     phrases: tuple[Phrase, ...]
     specialist: bool = False  # Takes training to judge, which a general image-text model lacks.
+    subject: str = "an object"  # What the parts are parts of.
+    parts: tuple[str, ...] = ()  # Each with its other names: "crown/cap".
 
 
 def fill(template: str, text: str) -> str:

@@ -10,7 +10,7 @@ from mcbm.services.orchestrator.runners.overlapping import perform_together
 from mcbm.settings.run import Precision, RunSettings
 from mcbm.store import Ref
 from mcbm.store.artifact import A
-from mcbm.tasks import ImageTextModel, Task
+from mcbm.tasks import ImageTextModel, PartModel, Task
 
 
 class Embedded:
@@ -25,6 +25,10 @@ class Embedded:
     def image_text_model(self, settings: RunSettings) -> ImageTextModel:
         name = settings.image_text_model
         return ImageTextModel(name=name, revision=hub.revision(name), precision=self.precision(settings))
+
+    def part_model(self, settings: RunSettings) -> PartModel:
+        name = settings.part_model
+        return PartModel(name=name, revision=hub.revision(name), precision=self.precision(settings))
 
     def text_revision(self, name: str) -> str:
         return hub.revision(name)

@@ -26,7 +26,7 @@ from mcbm.serving.logs import log
 from mcbm.settings.run import Precision, RunSettings
 from mcbm.store import Ref, Store
 from mcbm.store.artifact import A
-from mcbm.tasks import Embed, ImageTextModel, Task
+from mcbm.tasks import Embed, ImageTextModel, PartModel, Task
 
 T = TypeVar("T")
 
@@ -64,6 +64,10 @@ class Remote:
         name, precision = settings.image_text_model, self.precision(settings)
         revision = self._described(Embed.service, image_text_model=name).image_text_revision
         return ImageTextModel(name=name, revision=revision, precision=precision)
+
+    def part_model(self, settings: RunSettings) -> PartModel:
+        revision = self._described(Embed.service, part_model=settings.part_model).part_revision
+        return PartModel(name=settings.part_model, revision=revision, precision=self.precision(settings))
 
     def text_revision(self, name: str) -> str:
         return str(self._described(MergeNames.service, text_model=name).text_revision)
@@ -170,7 +174,7 @@ class Remote:
                     return answer
                 time.sleep(offers.pause)
         except grpc.RpcError as failure:
-            activity = f"Loading the {'text' if 'text_model' in models else 'image-text'} model"
+            activity = f"Loading the {next(iter(models), 'image_text').removesuffix('_model').replace('_', '-')} model"
             raise offers.blame(activity, error_from(failure)) from None
 
 

@@ -7,7 +7,7 @@ from mcbm.progress import Progress
 from mcbm.settings.run import Precision, RunSettings
 from mcbm.store import Ref, Store
 from mcbm.store.artifact import A
-from mcbm.tasks import ImageTextModel, Task
+from mcbm.tasks import ImageTextModel, PartModel, Task
 
 
 class Runner(Protocol):
@@ -22,6 +22,9 @@ class Runner(Protocol):
 
     def image_text_model(self, settings: RunSettings) -> ImageTextModel:
         """The workers' revision of the local image-text model, which they download if need be."""
+
+    def part_model(self, settings: RunSettings) -> PartModel:
+        """The same for the model that finds parts."""
 
     def text_revision(self, name: str) -> str:
         """The same for the local text model that merges an LLM's names."""

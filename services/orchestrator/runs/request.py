@@ -33,6 +33,7 @@ class RunRequest(BaseModel):
         """The run's settings, which are `FitSettings` where the server is to read the data itself."""
         settings = resolve(RunSettings if self.data is None else FitSettings, self.settings)
         server.check_model("image_text_model", settings.image_text_model)
+        server.check_model("part_model", settings.part_model)
         if settings.judge:
             server.check_model("image_text_model", settings.judge)
         server.check_model("text_model", settings.llm.text_model)

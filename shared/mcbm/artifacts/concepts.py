@@ -5,8 +5,9 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from mcbm.artifacts.phrasebook import Phrasebook
-from mcbm.numerics.matmul import linear
+from mcbm.models.backbone.locator import by_place
 from mcbm.store import Artifact, Ref
+from mcbm.store.artifact import added
 
 
 class SaeHealth(BaseModel, frozen=True):
@@ -27,13 +28,15 @@ class Dictionary(Artifact):
 
     encoder: Tensor  # (units, width)
     encoder_bias: Tensor  # (units,), with the decoder's bias folded in
-    decoder: Tensor  # (units, width), unit norm
+    decoder: Tensor  # (units, width), unit norm; with places, what a unit's activation adds to the pooled features
     peak: Tensor  # (units,) the 95th percentile of each unit's positive training activations
     health: SaeHealth
+    place: Tensor | None = added()  # (units,) the one that each reads
 
     def activations(self, features: Tensor, units: Tensor | slice = slice(None)) -> Tensor:
-        """(images, width) to (images, units), with each unit scaled so that its peak is 1."""
-        return linear(features, self.encoder[units], self.encoder_bias[units]).relu_().div_(self.peak[units])
+        """`Features.inputs` to (images, units), with each unit scaled so that its peak is 1."""
+        place = None if self.place is None else self.place[units]
+        return by_place(features, self.encoder[units], self.encoder_bias[units], place).relu_().div_(self.peak[units])
 
 
 class Concept(BaseModel, frozen=True):
@@ -41,6 +44,7 @@ class Concept(BaseModel, frozen=True):
     units: list[int]
     kind: str = ""  # colour, shape, setting and so on, where the namer knows
     phrase: int | None = None  # its place in the phrasebook
+    place: int | None = added()  # the one that its phrase speaks of, where the namer knows
     banned: bool = False  # by a reviewer. It stays in the list, because labels refer to concepts by position
     renamed: bool = False  # by a reviewer, after it was labelled
     merged: bool = False  # by a reviewer: its labels say whether any of several other concepts is present
@@ -51,6 +55,8 @@ class Concepts(Artifact):
     dictionary: Ref[Dictionary]
     namer: str  # the model that gave the names
     phrasebook: Ref[Phrasebook] | None = None  # what the local annotator needs to label them
+    banned_units: list[int] = added([])  # by a reviewer
+    phrases_only: bool = added(False)  # no unit becomes a concept of its own
 
     @property
     def names(self) -> list[str]:

@@ -1,16 +1,17 @@
 """The user's images and classifier, and the features that come of them."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import pyarrow as pa
 from pydantic import Field
 from torch import Tensor
 
-from mcbm.artifacts.shards import Matrix, ShardedMatrix, ShardedThumbnails, Thumbnails
+from mcbm.artifacts.shards import Matrix, PlacedMatrix, ShardedMatrix, ShardedThumbnails, Thumbnails
 from mcbm.models.backbone.spec import BackboneSpec
 from mcbm.numerics.matmul import linear
 from mcbm.splits import SPLITS, Split
 from mcbm.store import Artifact, Ref
+from mcbm.store.artifact import added
 
 
 class BackboneWeights(Artifact):
@@ -57,6 +58,20 @@ class Features(Artifact):
     saw_validation: bool  # whether the black box was probably trained on the validation images too
     head_weight: Tensor  # (classes, width)
     head_bias: Tensor  # (classes,)
+    # The default recipe's concepts each read one place.
+    pooled: PlacedMatrix | None = added()
+    locator: bytes | None = added()
+    place_names: list[str] = added([])  # empty for a part that the helper models cannot be trusted to name
+
+    @property
+    def inputs(self) -> PlacedMatrix | ShardedMatrix:
+        """What units and concepts read."""
+        return self.pooled or self.matrix
+
+    def at(self, place: int) -> Self:
+        """As if the features at one place were all there is."""
+        assert self.pooled is not None
+        return self.model_copy(update={"matrix": self.pooled.places[place], "pooled": None})
 
     def rows(self, split: Split, most: int | None = None) -> Tensor:
         """Rows are ordered by their images' hashes, so the first `most` are a fair sample that lies in few shards."""

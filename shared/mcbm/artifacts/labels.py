@@ -9,6 +9,9 @@ from mcbm.store import Artifact, Ref
 PRESENT, ABSENT, UNLABELLED = 1, 0, -1
 LEAST_LABELS = 3  # of each answer
 
+LEAST_SUPPORT = 0.6  # the share of the images where a concept is found on which its phrase must be seen
+_SCEPTICISM = 1.0  # imagined images on which it is not, so that a handful of images cannot carry a name
+
 Standing = Literal["person", "model", "lay model"]
 """Who labelled: `lay model` is a general image-text model on images that take a specialist to judge."""
 
@@ -16,6 +19,17 @@ Standing = Literal["person", "model", "lay model"]
 def has_both_answers(labels: Tensor) -> Tensor:
     """(concepts,) from ternary (images, concepts): whether there is anything to learn from, or to judge by."""
     return ((labels == PRESENT).sum(0) >= LEAST_LABELS) & ((labels == ABSENT).sum(0) >= LEAST_LABELS)
+
+
+def support(strength: Tensor, labels: Tensor) -> Tensor:
+    """(detectors, phrases): how much of what each detector finds shows each phrase.
+
+    `strength` is (images, detectors), 0 where nothing is found, and `labels` ternary (images, phrases). An image counts
+    as much as it would in an explanation. An unsure answer is no support.
+    """
+    found = (strength > 0).sum(0)[:, None]
+    share = strength.T @ (labels == PRESENT).to(strength) / strength.sum(0)[:, None].clamp(min=1e-12)
+    return share * found / (found + _SCEPTICISM)
 
 
 def clarity(labels: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,15 +1,16 @@
 """The trained model and its figures."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 from torch import Tensor
 
 from mcbm.artifacts.familiarity import Familiarity
+from mcbm.models.backbone.locator import by_place
 from mcbm.models.backbone.spec import BackboneSpec
-from mcbm.numerics.matmul import linear
 from mcbm.settings.run import Precision
 from mcbm.store import Artifact, Ref
+from mcbm.store.artifact import added
 
 
 class ScoreMap(Artifact):
@@ -17,13 +18,14 @@ class ScoreMap(Artifact):
 
     weight: Tensor  # (concepts, width)
     bias: Tensor  # (concepts,)
-    mean: Tensor  # (concepts,) of the logits, on training images
-    std: Tensor
+    mean: Tensor  # (concepts,) of the logits on training images; with places, 0, so that only what is found scores
+    std: Tensor  # with places, the typical logit where the concept is found
     floor: float | None = None  # for rectified scores, the z-value at and under which the score is 0
+    place: Tensor | None = added()  # (concepts,) the one that each reads
 
     def logits(self, features: Tensor) -> Tensor:
-        """(images, width) to (images, concepts), in the features' type."""
-        return linear(features, self.weight.to(features), self.bias.to(features))
+        """`Features.inputs` to (images, concepts), in their type."""
+        return by_place(features, self.weight.to(features), self.bias.to(features), self.place)
 
     def scores(self, logits: Tensor) -> Tensor:
         """(images, concepts): what the head multiplies by its weights."""
@@ -39,21 +41,34 @@ class Evidence(BaseModel, frozen=True):
     auc: float | None
     average_precision: float | None
     within_class_auc: float | None  # near 0.5 for a class detector under another name
+    found: int = 0  # images on which the model finds it
+    precision: float | None = None  # the share of those on which the judge sees its phrase
 
 
 class ConceptCard(BaseModel, frozen=True):
     """What a model knows about one of its concepts."""
 
     name: str
+    phrase: str | None  # what it claims to see; None if it is unnamed. Several concepts may share one
     kind: str
-    source: int  # index into `Concepts.concepts`
+    source: int | None  # index into `Concepts.concepts` of its phrase, or of the one that was withheld
+    unit: int | None = None  # the autoencoder's unit that it is, unless it learnt from its phrase's labels
+    place: str = ""  # where it looks, if that has a name
+    suggestion: str | None = None  # of an unnamed concept, the phrase that could not be supported
+    support: float | None = None  # the share of the training images where it is found that show that phrase
     prevalence: float  # the share of training images on which the model finds it
     auc: float | None  # against its annotator, on test images drawn as in the paper
     judge: str = ""  # whose labels the evidence rests on
     independent: bool = False  # whether that is a person, or another model than the one that it learnt from
     evidence: Evidence | None = None
     weak: bool = False
-    doubts: list[str] = []  # why it is weak
+    doubts: list[str] = []  # why it is weak, or why its phrase is withheld
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_unless_told(cls, values: Any) -> Any:
+        """In release 0.1.0, every concept's name was its phrase."""
+        return {"phrase": values.get("name"), **values} if isinstance(values, dict) else values
 
 
 class Dropped(BaseModel, frozen=True):
@@ -71,6 +86,14 @@ class ConceptLayer(ScoreMap):
     dropped: list[Dropped] = Field(default_factory=list)
     annotators: list[str]
 
+    def only(self, kept: Tensor) -> Self:
+        """With the concepts that `kept`, (concepts,), marks."""
+        tensors = {
+            name: value[kept] for name in ConceptLayer.model_fields if isinstance(value := getattr(self, name), Tensor)
+        }
+        cards = [card for card, keep in zip(self.concepts, kept.tolist(), strict=True) if keep]
+        return self.model_copy(update=tensors | {"concepts": cards})
+
 
 class Model(ConceptLayer, Familiarity):
     """Everything that a prediction needs. It refers to no other artifact, and holds no training image."""
@@ -81,6 +104,7 @@ class Model(ConceptLayer, Familiarity):
     tau: float
     backbone: BackboneSpec
     backbone_blob: bytes
+    locator: bytes | None = added()
     precision: Precision  # in which the training features were computed
     black_box: Literal["checkpoint", "probe"]
     black_box_weight: Tensor  # (classes, width)

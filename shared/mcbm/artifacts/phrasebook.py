@@ -14,11 +14,18 @@ from torch import Tensor
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED
 from mcbm.numerics.matmul import linear
 from mcbm.store import Artifact
+from mcbm.store.artifact import added
 
 # All in the model's logits.
 _CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
 _REACH = 5.0  # how far under the image's best phrase a winner may be
 _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the family
+_PLACE_REACH = 7.0  # under the best phrase at its place, where the family always has a member
+_WHOLE = 0.3  # the whole image's say beside a place's
+
+_PIXELS_SAY = 1.3  # logits for each factor of e in a colour's share of a place
+_LEAST_SHARE, _PLAIN_SHARE, _ENOUGH_SHARE = 0.02, 0.07, 0.1  # noise; what neither helps nor harms; what bears a phrase
+_SURE, _SURE_ALONE, _UNLIKELY = 0.5, 0.8, 0.3  # probabilities for a yes with the pixels and without them, and for a no
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**18, 2**23  # pairs of an image and a phrase; each part makes the host wait for a GPU
 
@@ -44,6 +51,11 @@ class Phrasebook(Artifact):
     domains: list[str]  # of the built-in vocabulary, best fit first
     specialist: bool  # whether these images take training to judge, which the model lacks
     model: str
+    # For assessing place by place.
+    parts: list[str] = added([])  # each with its other names: "crown/cap"
+    place: Tensor | None = added()  # (phrases,) the one that each speaks of
+    colours: Tensor | None = added()  # (phrases, 2) the colours that each names, a single one twice; -1 for none
+    vague: Tensor | None = added()  # (phrases,) True for those that are used only where no exact phrase holds
 
     def assess(self, images: Tensor) -> Assessment:
         """`images` is their embeddings, (images, regions, width)."""
@@ -61,6 +73,41 @@ class Phrasebook(Artifact):
         verdicts = torch.where(behind == 0, PRESENT, torch.where(behind > _CLEAR_LOSS, ABSENT, UNLABELLED))
         probabilities = odds / (self._over_family(odds, "sum") + (none - winner).exp())
         return Assessment(probabilities, verdicts.to(torch.int8), best - logits)
+
+    def assess_places(self, embeddings: Tensor, colours: Tensor, seen: Tensor) -> Assessment:
+        """Each phrase at its own place, from the fields of an `Inspection`."""
+        size = max(1, (_AT_ONCE if embeddings.is_cpu else _AT_ONCE_ON_GPU) * 16 // (len(self.texts) * seen.shape[1]))
+        parts = map(self._assess_places, embeddings.split(size), colours.split(size), seen.split(size))
+        return Assessment(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _assess_places(self, embeddings: Tensor, colours: Tensor, seen: Tensor) -> Assessment:
+        """A phrase needs its part in the image, a win over its siblings, and pixels of any colour that it names."""
+        assert self.place is not None and self.colours is not None
+        everywhere = linear(embeddings[:, :-1].lerp(embeddings[:, -1:], _WHOLE), self.embeddings)
+        if self.domain_sizes:
+            everywhere[..., : sum(self.domain_sizes)] += self._domain_odds(embeddings[:, -1])[:, None]
+        logits = everywhere.gather(1, self.place.expand(len(seen), 1, -1))[:, 0]
+        lag = everywhere.amax(2)[:, self.place] - logits
+
+        coloured = self.colours[:, 0] >= 0
+        shares = colours[:, self.place[:, None], self.colours].amin(2) * (
+            1 + (self.colours[:, 0] != self.colours[:, 1])
+        )
+        logits += coloured * _PIXELS_SAY * ((shares + _LEAST_SHARE) / _PLAIN_SHARE).log()
+        odds = (logits - self._over_family(logits, "amax")).exp()
+        probabilities = odds / self._over_family(odds, "sum") * seen[:, self.place]
+        probabilities *= (2 * (torch.where(self.optional, _OPTIONAL_REACH, _PLACE_REACH) - lag)).sigmoid()
+        probabilities *= torch.where(coloured, (shares / _ENOUGH_SHARE).clamp(max=1), 1)
+        sure = probabilities > torch.where(coloured, _SURE, _SURE_ALONE)
+        verdicts = torch.where(sure, PRESENT, torch.where(probabilities < _UNLIKELY, ABSENT, UNLABELLED))
+        return Assessment(probabilities, verdicts.to(torch.int8), lag)
+
+    def rows_of(self, phrase: int) -> list[int]:
+        """Where to look for a phrase. Two domains may list it, and "red patch" is listed for every part."""
+        if self.place is None:
+            return [phrase]
+        same = (row for row, text in enumerate(self.texts) if text == self.texts[phrase])
+        return [row for row in same if row == phrase or self.nameable[row]]
 
     def _domain_odds(self, images: Tensor) -> Tensor:
         """The log probability that an image is of a phrase's domain, so that apples have no "green packaging"."""

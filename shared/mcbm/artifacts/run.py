@@ -7,7 +7,7 @@ from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.data import Dataset, Features
 from mcbm.artifacts.labels import Labels, Questionnaire
 from mcbm.artifacts.model import ConceptLayer, Figures, Outcome
-from mcbm.artifacts.shards import ShardedMatrix
+from mcbm.artifacts.places import Views
 from mcbm.store import Artifact, Ref, Store
 
 
@@ -17,7 +17,7 @@ class Labelled(Artifact):
     settings: dict[str, Any]  # `RunSettings`, as JSON so that a run still opens after a setting is retired
     dataset: Ref[Dataset]
     features: Ref[Features]
-    embeddings: Ref[ShardedMatrix] | None
+    embeddings: Views | None
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]
     llm: dict[str, Any] | None = None  # usage, cost and consistency, where an LLM named or labelled

@@ -54,6 +54,19 @@ class ShardedMatrix(Artifact):
         return taken
 
 
+class PlacedMatrix(Artifact):
+    """A matrix for each place, read together as (images, places, width)."""
+
+    places: list[ShardedMatrix]
+
+    def blocks(self, store: Store, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for parts in zip(*(matrix.blocks(store, rows) for matrix in self.places), strict=True):
+            yield parts[0][0], torch.stack([values for _, values in parts], 1)
+
+    def take(self, store: Store, rows: Tensor) -> Tensor:
+        return torch.stack([matrix.take(store, rows) for matrix in self.places], 1)
+
+
 class ShardedThumbnails(Artifact):
     shards: list[Ref[Thumbnails]]
     sizes: list[int]
@@ -69,6 +82,12 @@ class ShardedThumbnails(Artifact):
     def take(self, store: Store, rows: Tensor) -> list[Image.Image]:
         """The images, in the order of `rows`. Each stays compressed until it is used."""
         return [Image.open(io.BytesIO(data)) for data in self.jpegs(store, rows)]
+
+
+def by_shard(sizes: list[int], rows: Tensor) -> Iterator[tuple[int, list[int], list[int]]]:
+    """For each shard that holds any of `rows`: its index, those rows, rising, and their offsets in it."""
+    for shard, positions, offsets in _locate(sizes, rows):
+        yield shard, rows[positions].tolist(), offsets.tolist()
 
 
 def photo_shards(digests: Sequence[str]) -> list[list[str]]:

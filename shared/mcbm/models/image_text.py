@@ -1,20 +1,21 @@
 """The local image-text model, which embeds images and phrases in one space."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from safetensors import safe_open
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from mcbm.errors import InputError
+from mcbm.images.batches import as_inputs
 from mcbm.models import hub
-from mcbm.models.siglip import encode, pool_regions
+from mcbm.models.backbone.taps import SIDE, resized
+from mcbm.models.siglip import each_alone, encode, pool, region_windows
 from mcbm.numerics.device import DTYPES
 from mcbm.tasks import ImageTextModel
 
@@ -35,20 +36,38 @@ class ImageText:
             raise InputError(f"{model.name} is not a fixed-size SigLIP or SigLIP 2 model. Name one that is.")
         self._model = transformers.AutoModel.from_pretrained(self._folder, dtype=self._dtype).to(device).eval()
         self._preprocess = json.loads((self._folder / "preprocessor_config.json").read_bytes())
+        self._head = self._model.vision_model.head
+        self._side = config.vision_config.image_size // config.vision_config.patch_size
         self._batch = 256 if device.type == "cuda" else 4  # on a CPU, small batches stay in the cache
 
     @torch.inference_mode()
     def embed_images(self, images: Sequence[Image.Image]) -> Tensor:
-        """(len(images), regions, width), unit norm. The first region is the whole image."""
+        """(len(images), regions, width), unit norm: the whole image, then fixed windows."""
+        windows = region_windows(self._side).to(self._device)
+        return _unit([pool(self._head, patches, windows) for patches in self._patches(images)]).cpu()
+
+    @torch.inference_mode()
+    def embed_places(self, images: Sequence[Image.Image], masks: Tensor) -> Tensor:
+        """(len(images), places + 1, width), unit norm: under each of (images, places, cells) `masks`, then whole."""
+        masks = resized(masks.unflatten(2, (SIDE, SIDE)), [self._side] * 2).flatten(2)
+        weights = pad(masks, (0, 0, 0, 1), value=1.0).split(self._batch)
+        return _unit([pool(self._head, *pair) for pair in zip(self._patches(images), weights, strict=True)]).cpu()
+
+    @torch.inference_mode()
+    def embed_patches(self, images: Sequence[Image.Image]) -> tuple[Tensor, Tensor]:
+        """The whole images, (images, width), and each patch, (images, patches, width). Unit norm, on the device."""
+        everywhere, wholes, each = region_windows(self._side)[:1].to(self._device), [], []
+        for patches in self._patches(images):
+            wholes.append(pool(self._head, patches, everywhere)[:, 0])
+            each.append(each_alone(self._head, patches))
+        return _unit(wholes), _unit(each)
+
+    def _patches(self, images: Sequence[Image.Image]) -> Iterator[Tensor]:
+        """(images, patches, width), a batch at a time."""
         tower, side = self._model.vision_model, self._model.config.vision_config.image_size
-        mean, std = (torch.tensor(self._preprocess[key], device=self._device) for key in ("image_mean", "image_std"))
-        embeddings, resample = [], self._preprocess.get("resample", Image.Resampling.BILINEAR)
         for start in range(0, len(images), self._batch):
-            batch = [image.resize((side, side), resample) for image in images[start:][: self._batch]]
-            pixels = torch.from_numpy(np.stack([np.asarray(image) for image in batch])).to(self._device)
-            inputs = ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).to(self._dtype)
-            embeddings.append(pool_regions(tower.head, tower.post_layernorm(encode(tower, tower.embeddings(inputs)))))
-        return normalize(torch.cat(embeddings).float(), dim=2).cpu()
+            inputs = as_inputs(images[start : start + self._batch], side, self._preprocess, self._device)
+            yield tower.post_layernorm(encode(tower, tower.embeddings(inputs.to(self._dtype))))
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
@@ -73,6 +92,10 @@ class ImageText:
         if not (self._folder / "tokenizer.json").is_file():
             raise InputError(f"{self._folder} has no tokenizer.json. Copy it from the model that this one came from.")
         return PreTrainedTokenizerFast.from_pretrained(self._folder)
+
+
+def _unit(parts: list[Tensor]) -> Tensor:
+    return normalize(torch.cat(parts).float(), dim=-1)
 
 
 @lru_cache(maxsize=1)

@@ -1,4 +1,4 @@
-"""The two parts of SigLIP's forward pass that mcbm does its own way."""
+"""The parts of SigLIP's forward pass that mcbm does its own way."""
 
 from typing import Any
 
@@ -30,25 +30,37 @@ def encode(tower: Any, tokens: Tensor) -> Tensor:
     return tokens
 
 
-def pool_regions(head: Any, patches: Tensor) -> Tensor:
-    """(images, patches, width) to (images, REGIONS, width), by letting the pooling head see one window at a time.
+def pool(head: Any, patches: Tensor, weights: Tensor) -> Tensor:
+    """(images, patches, width) to (images, regions, width), by letting the pooling head see one region at a time.
 
-    A whole image's embedding mixes up what belongs together: a yellow star beside a purple heart is closest to
-    "purple star". A window's does not, and all of them cost about 1% of the encoder's time.
+    `weights`, ([images,] regions, patches), says how much of each patch is in each region. A whole image's embedding
+    mixes up what belongs together: a yellow star beside a purple heart is closest to "purple star". A region's does
+    not, and all of them cost about 1% of the encoder's time.
     """
-    attention, visible = head.attention, region_windows(int(patches.shape[1] ** 0.5)).to(patches.device)
+    attention = head.attention
     query, key, value = (
         _heads(linear(inputs, weight, bias), attention.num_heads)
         for inputs, weight, bias in zip(
-            (head.probe.expand(len(patches), REGIONS, -1), patches, patches),
+            (head.probe.expand(len(patches), weights.shape[-2], -1), patches, patches),
             attention.in_proj_weight.chunk(3),
             attention.in_proj_bias.chunk(3),
             strict=True,
         )
     )
-    pooled = attention.out_proj(scaled_dot_product_attention(query, key, value, visible).transpose(1, 2).flatten(2))
-    regions: Tensor = pooled + head.mlp(head.layernorm(pooled))
-    return regions
+    mask = weights if weights.dtype == torch.bool else weights.clamp(min=1e-9).log().unsqueeze(-3).to(patches)
+    return _project(head, scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
+
+
+def each_alone(head: Any, patches: Tensor) -> Tensor:
+    """(images, patches, width): what the pooling head would give if it saw only that patch."""
+    attention = head.attention
+    return _project(head, linear(patches, attention.in_proj_weight.chunk(3)[2], attention.in_proj_bias.chunk(3)[2]))
+
+
+def _project(head: Any, values: Tensor) -> Tensor:
+    pooled = head.attention.out_proj(values)
+    embeddings: Tensor = pooled + head.mlp(head.layernorm(pooled))
+    return embeddings
 
 
 def region_windows(side: int) -> Tensor:

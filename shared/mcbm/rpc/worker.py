@@ -34,7 +34,7 @@ from mcbm.serving.logs import log, log_context
 from mcbm.serving.shutdown import stop_signal
 from mcbm.settings.service import ServiceSettings
 from mcbm.store import Ref
-from mcbm.tasks import ImageTextModel, Task
+from mcbm.tasks import ImageTextModel, PartModel, Task
 
 _LONGEST_CALL_S = 14 * 24 * 3600
 _CALLS_PER_TASK = 8  # that an LLM task usually has ready at once, or more
@@ -109,6 +109,10 @@ class Worker:
             self._settings.check_model("image_text_model", request.image_text_model)
             with _final_errors():
                 response.image_text_revision = await asyncio.to_thread(hub.revision, request.image_text_model)
+        if request.HasField("part_model"):
+            self._settings.check_model("part_model", request.part_model)
+            with _final_errors():
+                response.part_revision = await asyncio.to_thread(hub.revision, request.part_model)
         if request.HasField("text_model"):
             self._settings.check_model("text_model", request.text_model)
             with _final_errors():
@@ -151,6 +155,8 @@ class Worker:
         """Refuse a task that names a model which the operator has not. The LLM's stages check its address."""
         if isinstance(part, ImageTextModel):
             self._settings.check_model("image_text_model", part.name)
+        elif isinstance(part, PartModel):
+            self._settings.check_model("part_model", part.name)
         elif isinstance(part, MergeNames) and isinstance(part.embeddings, str):
             self._settings.check_model("text_model", part.embeddings)
         elif isinstance(part, BaseModel):

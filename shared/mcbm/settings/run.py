@@ -44,7 +44,7 @@ class NamerSettings(Section):
 
 class AnnotatorSettings(Section):
     labels: int = Field(1000, ge=20, description="Most images per concept chosen by its activation")
-    random_labels: int = Field(3000, ge=0, description="Most further images per concept and split, chosen at random")
+    random_labels: int = Field(1200, ge=0, description="Random training images that the local model labels")
 
 
 class LayerSettings(Section):
@@ -52,7 +52,7 @@ class LayerSettings(Section):
     tune: bool = Field(True, description="Give each concept a stronger penalty where cross-validation allows")
     graded: bool = Field(True, description="Learn from the local annotator's probabilities, not only yes and no")
     drop_failed: bool = Field(True, description="Drop concepts whose evidence fails; otherwise they are marked weak")
-    rectify: bool = Field(True, description="Score 0 wherever a concept is well below its average")
+    rectify: bool = Field(True, description="Score 0 wherever a concept is not found")
     iterations: PositiveInt = Field(400, description="Most steps of the solver, which stops once it has converged")
 
 
@@ -74,6 +74,7 @@ class RunSettings(Section):
     domain: str | None = Field(None, min_length=1, max_length=200, description="What the images show")
     precision: Precision | Literal["auto"] = Field("auto", description="auto takes bfloat16 where the hardware has it")
     image_text_model: str = Field("google/siglip2-base-patch16-224", description="The local namer and annotator")
+    part_model: str = Field("facebook/dinov2-small", description="The DINOv2 model that finds parts")
     judge: str | None = Field(None, description="A second SigLIP model, to check the names independently")
     baselines: bool = Field(True, description="Also fit a random layer and random names, for comparison")
     random_names: bool = Field(False, description="After an LLM, fit the random-names baseline too, with local labels")

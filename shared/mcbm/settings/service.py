@@ -64,13 +64,14 @@ class ServiceSettings(Environment):
     concurrency: PositiveInt = 1
     llm_tasks: PositiveInt = 8
     image_text_models: Names = Field(default=[RunSettings().image_text_model])
+    part_models: Names = Field(default=[RunSettings().part_model])
     text_models: Names = Field(default=[RunSettings().llm.text_model])
 
     @property
     def access(self) -> Access:
         return Access.from_environment(self.host)
 
-    def check_model(self, kind: Literal["image_text_model", "text_model"], name: str) -> None:
+    def check_model(self, kind: Literal["image_text_model", "part_model", "text_model"], name: str) -> None:
         """The name may be a path, so a caller chooses only among the operator's."""
         if name not in (offered := getattr(self, f"{kind}s")):
             raise ForbiddenError(

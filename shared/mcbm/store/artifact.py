@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import safetensors.torch
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 from torch import Tensor, device
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 _TENSORS = "tensors.safetensors"
+
+
+def added(default: Any = None) -> Any:
+    """A field that older artifacts lack. At its default it is not stored, so their digests stay as they were."""
+    return Field(default, exclude_if=lambda value: type(value) is type(default) and value == default)
 
 
 class Artifact(BaseModel):

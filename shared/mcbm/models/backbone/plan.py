@@ -1,6 +1,6 @@
 """Prepare a graph to run fast on one device: constants computed once, weights cast, convolutions fused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,20 +42,22 @@ class Plan:
             elif name not in absorbed:
                 self._body.append(self._step(name, nodes[name], dtype))
         self._tail = [self._step(name, nodes[name], torch.float32) for name in names[cut:]]
+        self.computed = {step.name for step in self._body + self._tail}
         self._tail_inputs = {source for step in self._tail for source in step.inputs} & {INPUT, *names[:cut]}
         last_use = {source: step.name for step in self._body for source in step.inputs}
         self._freed: dict[str, list[str]] = {step.name: [] for step in self._body}
         for source in last_use.keys() - self._tail_inputs - self._constants.keys():
             self._freed[last_use[source]].append(source)
 
-    def run(self, images: Tensor, *, keep: bool) -> Values:
-        """Results by node name, for normalised `images` (images, 3, height, width). All of them if `keep`."""
+    def run(self, images: Tensor, *, keep: Container[str] = ()) -> Values:
+        """For normalised (images, 3, height, width) `images`: the last results and those to `keep`, by node name."""
         values = {**self._constants, INPUT: images}
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
             for step in self._body:
                 values[step.name] = step.compute(values, len(images))
-                for source in () if keep else self._freed[step.name]:
-                    del values[source]
+                for source in self._freed[step.name]:
+                    if source not in keep:
+                        del values[source]
         for source in self._tail_inputs:
             if isinstance(values[source], Tensor) and values[source].is_floating_point():
                 values[source] = values[source].float()

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from mcbm.rpc.v1 import task_pb2 as mcbm_dot_rpc_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&mcbm/rpc/v1/activation_extractor.proto\x12\x0bmcbm.rpc.v1\x1a\x16mcbm/rpc/v1/task.proto\"_\n\x0e\x45xtractRequest\x12\x0e\n\x06photos\x18\x01 \x03(\t\x12*\n\x08\x62\x61\x63kbone\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x11\n\tprecision\x18\x03 \x01(\t\"f\n\x0f\x41ssembleRequest\x12)\n\x07\x64\x61taset\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06shards\x18\x02 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"h\n\x0c\x45mbedRequest\x12,\n\nthumbnails\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x05model\x18\x02 \x01(\x0b\x32\x1b.mcbm.rpc.v1.ImageTextModel2\xe3\x01\n\x1a\x41\x63tivationExtractorService\x12\x41\n\x07\x45xtract\x12\x1b.mcbm.rpc.v1.ExtractRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x43\n\x08\x41ssemble\x12\x1c.mcbm.rpc.v1.AssembleRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12=\n\x05\x45mbed\x12\x19.mcbm.rpc.v1.EmbedRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&mcbm/rpc/v1/activation_extractor.proto\x12\x0bmcbm.rpc.v1\x1a\x16mcbm/rpc/v1/task.proto\"_\n\x0e\x45xtractRequest\x12\x0e\n\x06photos\x18\x01 \x03(\t\x12*\n\x08\x62\x61\x63kbone\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x11\n\tprecision\x18\x03 \x01(\t\"f\n\x0f\x41ssembleRequest\x12)\n\x07\x64\x61taset\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06shards\x18\x02 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\"h\n\x0c\x45mbedRequest\x12,\n\nthumbnails\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x05model\x18\x02 \x01(\x0b\x32\x1b.mcbm.rpc.v1.ImageTextModel\"\xd1\x01\n\x0eInspectRequest\x12,\n\nthumbnails\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x0f\n\x07offsets\x18\x02 \x03(\x05\x12(\n\x06\x66inder\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12*\n\x05model\x18\x04 \x01(\x0b\x32\x1b.mcbm.rpc.v1.ImageTextModel\x12*\n\npart_model\x18\x05 \x01(\x0b\x32\x16.mcbm.rpc.v1.PartModel\"\x83\x01\n\x13TrainLocatorRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12-\n\x0binspections\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x11\n\tprecision\x18\x03 \x01(\t\"\x87\x01\n\x0bPoolRequest\x12\x0e\n\x06photos\x18\x01 \x03(\t\x12*\n\x08\x62\x61\x63kbone\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x07locator\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12\x11\n\tprecision\x18\x04 \x01(\t\"\xc5\x01\n\x15\x41ssemblePlacesRequest\x12*\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12+\n\tgrounding\x18\x02 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12)\n\x07locator\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef\x12(\n\x06shards\x18\x04 \x03(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRef2\x81\x04\n\x1a\x41\x63tivationExtractorService\x12\x41\n\x07\x45xtract\x12\x1b.mcbm.rpc.v1.ExtractRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x43\n\x08\x41ssemble\x12\x1c.mcbm.rpc.v1.AssembleRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12=\n\x05\x45mbed\x12\x19.mcbm.rpc.v1.EmbedRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12\x41\n\x07Inspect\x12\x1b.mcbm.rpc.v1.InspectRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12K\n\x0cTrainLocator\x12 .mcbm.rpc.v1.TrainLocatorRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12;\n\x04Pool\x12\x18.mcbm.rpc.v1.PoolRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x12O\n\x0e\x41ssemblePlaces\x12\".mcbm.rpc.v1.AssemblePlacesRequest\x1a\x17.mcbm.rpc.v1.TaskUpdate0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ASSEMBLEREQUEST']._serialized_end=278
   _globals['_EMBEDREQUEST']._serialized_start=280
   _globals['_EMBEDREQUEST']._serialized_end=384
-  _globals['_ACTIVATIONEXTRACTORSERVICE']._serialized_start=387
-  _globals['_ACTIVATIONEXTRACTORSERVICE']._serialized_end=614
+  _globals['_INSPECTREQUEST']._serialized_start=387
+  _globals['_INSPECTREQUEST']._serialized_end=596
+  _globals['_TRAINLOCATORREQUEST']._serialized_start=599
+  _globals['_TRAINLOCATORREQUEST']._serialized_end=730
+  _globals['_POOLREQUEST']._serialized_start=733
+  _globals['_POOLREQUEST']._serialized_end=868
+  _globals['_ASSEMBLEPLACESREQUEST']._serialized_start=871
+  _globals['_ASSEMBLEPLACESREQUEST']._serialized_end=1068
+  _globals['_ACTIVATIONEXTRACTORSERVICE']._serialized_start=1071
+  _globals['_ACTIVATIONEXTRACTORSERVICE']._serialized_end=1584
 # @@protoc_insertion_point(module_scope)

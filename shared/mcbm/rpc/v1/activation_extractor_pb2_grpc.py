@@ -50,6 +50,26 @@ class ActivationExtractorServiceStub:
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.EmbedRequest.SerializeToString,
                 response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
                 _registered_method=True)
+        self.Inspect = channel.unary_stream(
+                '/mcbm.rpc.v1.ActivationExtractorService/Inspect',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.InspectRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
+        self.TrainLocator = channel.unary_stream(
+                '/mcbm.rpc.v1.ActivationExtractorService/TrainLocator',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.TrainLocatorRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
+        self.Pool = channel.unary_stream(
+                '/mcbm.rpc.v1.ActivationExtractorService/Pool',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.PoolRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
+        self.AssemblePlaces = channel.unary_stream(
+                '/mcbm.rpc.v1.ActivationExtractorService/AssemblePlaces',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.AssemblePlacesRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
 
 
 class ActivationExtractorServiceServicer:
@@ -76,6 +96,34 @@ class ActivationExtractorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Inspect(self, request, context):
+        """Runs the helper models on each place of some of a shard's thumbnails.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TrainLocator(self, request, context):
+        """Learns to find those places from the backbone's own maps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pool(self, request, context):
+        """Gathers the features at each place, for one shard of images.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AssemblePlaces(self, request, context):
+        """Joins those shards to the run's features.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ActivationExtractorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -92,6 +140,26 @@ def add_ActivationExtractorServiceServicer_to_server(servicer, server):
             'Embed': grpc.unary_stream_rpc_method_handler(
                     servicer.Embed,
                     request_deserializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.EmbedRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'Inspect': grpc.unary_stream_rpc_method_handler(
+                    servicer.Inspect,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.InspectRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'TrainLocator': grpc.unary_stream_rpc_method_handler(
+                    servicer.TrainLocator,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.TrainLocatorRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'Pool': grpc.unary_stream_rpc_method_handler(
+                    servicer.Pool,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.PoolRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'AssemblePlaces': grpc.unary_stream_rpc_method_handler(
+                    servicer.AssemblePlaces,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.AssemblePlacesRequest.FromString,
                     response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
             ),
     }
@@ -175,6 +243,114 @@ class ActivationExtractorService:
             target,
             '/mcbm.rpc.v1.ActivationExtractorService/Embed',
             mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.EmbedRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Inspect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ActivationExtractorService/Inspect',
+            mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.InspectRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TrainLocator(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ActivationExtractorService/TrainLocator',
+            mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.TrainLocatorRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ActivationExtractorService/Pool',
+            mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.PoolRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AssemblePlaces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ActivationExtractorService/AssemblePlaces',
+            mcbm_dot_rpc_dot_v1_dot_activation__extractor__pb2.AssemblePlacesRequest.SerializeToString,
             mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
             options,
             channel_credentials,

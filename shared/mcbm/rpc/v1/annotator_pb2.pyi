@@ -21,16 +21,18 @@ class ChooseImagesRequest(_message.Message):
     def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class PlanAuditRequest(_message.Message):
-    __slots__ = ("features", "concepts", "labels", "everything")
+    __slots__ = ("features", "concepts", "labels", "everything", "inspections")
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     CONCEPTS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     EVERYTHING_FIELD_NUMBER: _ClassVar[int]
+    INSPECTIONS_FIELD_NUMBER: _ClassVar[int]
     features: _task_pb2.ArtifactRef
     concepts: _task_pb2.ArtifactRef
     labels: _containers.RepeatedCompositeFieldContainer[_task_pb2.ArtifactRef]
     everything: bool
-    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., labels: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., everything: _Optional[bool] = ...) -> None: ...
+    inspections: _task_pb2.ArtifactRef
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., labels: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., everything: _Optional[bool] = ..., inspections: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ...) -> None: ...
 
 class LabelLocallyRequest(_message.Message):
     __slots__ = ("questions", "concepts", "embeddings")

@@ -135,3 +135,37 @@ class MergeNamesRequest(_message.Message):
     namer: str
     revision: str
     def __init__(self, dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., names: _Optional[_Iterable[_Union[_task_pb2.ArtifactRef, _Mapping]]] = ..., embeddings: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., cosine: _Optional[float] = ..., namer: _Optional[str] = ..., revision: _Optional[str] = ...) -> None: ...
+
+class GroundPhrasesRequest(_message.Message):
+    __slots__ = ("thumbnails", "rows", "classes", "domain", "vocabulary", "model", "part_model", "builtin", "like")
+    THUMBNAILS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    VOCABULARY_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PART_MODEL_FIELD_NUMBER: _ClassVar[int]
+    BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
+    thumbnails: _task_pb2.ArtifactRef
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    domain: str
+    vocabulary: _struct_pb2.Value
+    model: _task_pb2.ImageTextModel
+    part_model: _task_pb2.PartModel
+    builtin: str
+    like: _task_pb2.ArtifactRef
+    def __init__(self, thumbnails: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., rows: _Optional[_Iterable[int]] = ..., classes: _Optional[_Iterable[str]] = ..., domain: _Optional[str] = ..., vocabulary: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ..., part_model: _Optional[_Union[_task_pb2.PartModel, _Mapping]] = ..., builtin: _Optional[str] = ..., like: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ...) -> None: ...
+
+class NameByPlaceRequest(_message.Message):
+    __slots__ = ("features", "inspections", "dictionary", "settings")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    INSPECTIONS_FIELD_NUMBER: _ClassVar[int]
+    DICTIONARY_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    features: _task_pb2.ArtifactRef
+    inspections: _task_pb2.ArtifactRef
+    dictionary: _task_pb2.ArtifactRef
+    settings: _struct_pb2.Struct
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., inspections: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., settings: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...

@@ -75,6 +75,16 @@ class ConceptNamerServiceStub:
                 request_serializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.MergeNamesRequest.SerializeToString,
                 response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
                 _registered_method=True)
+        self.GroundPhrases = channel.unary_stream(
+                '/mcbm.rpc.v1.ConceptNamerService/GroundPhrases',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.GroundPhrasesRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
+        self.NameByPlace = channel.unary_stream(
+                '/mcbm.rpc.v1.ConceptNamerService/NameByPlace',
+                request_serializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.NameByPlaceRequest.SerializeToString,
+                response_deserializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+                _registered_method=True)
 
 
 class ConceptNamerServiceServicer:
@@ -136,6 +146,20 @@ class ConceptNamerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GroundPhrases(self, request, context):
+        """Chooses the phrases that suit the images, and learns to find the parts that they speak of.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def NameByPlace(self, request, context):
+        """Names each unit by what is seen at its place.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ConceptNamerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -177,6 +201,16 @@ def add_ConceptNamerServiceServicer_to_server(servicer, server):
             'MergeNames': grpc.unary_stream_rpc_method_handler(
                     servicer.MergeNames,
                     request_deserializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.MergeNamesRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'GroundPhrases': grpc.unary_stream_rpc_method_handler(
+                    servicer.GroundPhrases,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.GroundPhrasesRequest.FromString,
+                    response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
+            ),
+            'NameByPlace': grpc.unary_stream_rpc_method_handler(
+                    servicer.NameByPlace,
+                    request_deserializer=mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.NameByPlaceRequest.FromString,
                     response_serializer=mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.SerializeToString,
             ),
     }
@@ -395,6 +429,60 @@ class ConceptNamerService:
             target,
             '/mcbm.rpc.v1.ConceptNamerService/MergeNames',
             mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.MergeNamesRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GroundPhrases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ConceptNamerService/GroundPhrases',
+            mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.GroundPhrasesRequest.SerializeToString,
+            mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def NameByPlace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mcbm.rpc.v1.ConceptNamerService/NameByPlace',
+            mcbm_dot_rpc_dot_v1_dot_concept__namer__pb2.NameByPlaceRequest.SerializeToString,
             mcbm_dot_rpc_dot_v1_dot_task__pb2.TaskUpdate.FromString,
             options,
             channel_credentials,

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16mcbm/rpc/v1/task.proto\x12\x0bmcbm.rpc.v1\"+\n\x0b\x41rtifactRef\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"C\n\x0eImageTextModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\"\xc3\x01\n\nTaskUpdate\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32 .mcbm.rpc.v1.TaskUpdate.ProgressH\x00\x12\x0e\n\x04note\x18\x02 \x01(\tH\x00\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRefH\x00\x1a\x39\n\x08Progress\x12\x10\n\x08\x61\x63tivity\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\x42\x08\n\x06update\"m\n\x0f\x44\x65scribeRequest\x12\x1d\n\x10image_text_model\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\ntext_model\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\x13\n\x11_image_text_modelB\r\n\x0b_text_model\"Y\n\x10\x44\x65scribeResponse\x12\x11\n\tprecision\x18\x01 \x01(\t\x12\x1b\n\x13image_text_revision\x18\x02 \x01(\t\x12\x15\n\rtext_revision\x18\x03 \x01(\t2X\n\rWorkerService\x12G\n\x08\x44\x65scribe\x12\x1c.mcbm.rpc.v1.DescribeRequest\x1a\x1d.mcbm.rpc.v1.DescribeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16mcbm/rpc/v1/task.proto\x12\x0bmcbm.rpc.v1\"+\n\x0b\x41rtifactRef\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"C\n\x0eImageTextModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\">\n\tPartModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\"\xc3\x01\n\nTaskUpdate\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32 .mcbm.rpc.v1.TaskUpdate.ProgressH\x00\x12\x0e\n\x04note\x18\x02 \x01(\tH\x00\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x18.mcbm.rpc.v1.ArtifactRefH\x00\x1a\x39\n\x08Progress\x12\x10\n\x08\x61\x63tivity\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\x42\x08\n\x06update\"\x95\x01\n\x0f\x44\x65scribeRequest\x12\x1d\n\x10image_text_model\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\ntext_model\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x17\n\npart_model\x18\x03 \x01(\tH\x02\x88\x01\x01\x42\x13\n\x11_image_text_modelB\r\n\x0b_text_modelB\r\n\x0b_part_model\"p\n\x10\x44\x65scribeResponse\x12\x11\n\tprecision\x18\x01 \x01(\t\x12\x1b\n\x13image_text_revision\x18\x02 \x01(\t\x12\x15\n\rtext_revision\x18\x03 \x01(\t\x12\x15\n\rpart_revision\x18\x04 \x01(\t2X\n\rWorkerService\x12G\n\x08\x44\x65scribe\x12\x1c.mcbm.rpc.v1.DescribeRequest\x1a\x1d.mcbm.rpc.v1.DescribeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,14 +35,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ARTIFACTREF']._serialized_end=82
   _globals['_IMAGETEXTMODEL']._serialized_start=84
   _globals['_IMAGETEXTMODEL']._serialized_end=151
-  _globals['_TASKUPDATE']._serialized_start=154
-  _globals['_TASKUPDATE']._serialized_end=349
-  _globals['_TASKUPDATE_PROGRESS']._serialized_start=282
-  _globals['_TASKUPDATE_PROGRESS']._serialized_end=339
-  _globals['_DESCRIBEREQUEST']._serialized_start=351
-  _globals['_DESCRIBEREQUEST']._serialized_end=460
-  _globals['_DESCRIBERESPONSE']._serialized_start=462
-  _globals['_DESCRIBERESPONSE']._serialized_end=551
-  _globals['_WORKERSERVICE']._serialized_start=553
-  _globals['_WORKERSERVICE']._serialized_end=641
+  _globals['_PARTMODEL']._serialized_start=153
+  _globals['_PARTMODEL']._serialized_end=215
+  _globals['_TASKUPDATE']._serialized_start=218
+  _globals['_TASKUPDATE']._serialized_end=413
+  _globals['_TASKUPDATE_PROGRESS']._serialized_start=346
+  _globals['_TASKUPDATE_PROGRESS']._serialized_end=403
+  _globals['_DESCRIBEREQUEST']._serialized_start=416
+  _globals['_DESCRIBEREQUEST']._serialized_end=565
+  _globals['_DESCRIBERESPONSE']._serialized_start=567
+  _globals['_DESCRIBERESPONSE']._serialized_end=679
+  _globals['_WORKERSERVICE']._serialized_start=681
+  _globals['_WORKERSERVICE']._serialized_end=769
 # @@protoc_insertion_point(module_scope)

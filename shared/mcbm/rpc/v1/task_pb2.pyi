@@ -23,6 +23,16 @@ class ImageTextModel(_message.Message):
     precision: str
     def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., precision: _Optional[str] = ...) -> None: ...
 
+class PartModel(_message.Message):
+    __slots__ = ("name", "revision", "precision")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    revision: str
+    precision: str
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., precision: _Optional[str] = ...) -> None: ...
+
 class TaskUpdate(_message.Message):
     __slots__ = ("progress", "note", "result")
     class Progress(_message.Message):
@@ -43,19 +53,23 @@ class TaskUpdate(_message.Message):
     def __init__(self, progress: _Optional[_Union[TaskUpdate.Progress, _Mapping]] = ..., note: _Optional[str] = ..., result: _Optional[_Union[ArtifactRef, _Mapping]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("image_text_model", "text_model")
+    __slots__ = ("image_text_model", "text_model", "part_model")
     IMAGE_TEXT_MODEL_FIELD_NUMBER: _ClassVar[int]
     TEXT_MODEL_FIELD_NUMBER: _ClassVar[int]
+    PART_MODEL_FIELD_NUMBER: _ClassVar[int]
     image_text_model: str
     text_model: str
-    def __init__(self, image_text_model: _Optional[str] = ..., text_model: _Optional[str] = ...) -> None: ...
+    part_model: str
+    def __init__(self, image_text_model: _Optional[str] = ..., text_model: _Optional[str] = ..., part_model: _Optional[str] = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("precision", "image_text_revision", "text_revision")
+    __slots__ = ("precision", "image_text_revision", "text_revision", "part_revision")
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     IMAGE_TEXT_REVISION_FIELD_NUMBER: _ClassVar[int]
     TEXT_REVISION_FIELD_NUMBER: _ClassVar[int]
+    PART_REVISION_FIELD_NUMBER: _ClassVar[int]
     precision: str
     image_text_revision: str
     text_revision: str
-    def __init__(self, precision: _Optional[str] = ..., image_text_revision: _Optional[str] = ..., text_revision: _Optional[str] = ...) -> None: ...
+    part_revision: str
+    def __init__(self, precision: _Optional[str] = ..., image_text_revision: _Optional[str] = ..., text_revision: _Optional[str] = ..., part_revision: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,82 @@
+"""Learn each phrase's detector from the features at its own place."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mcbm.artifacts.concepts import Concepts, Dictionary
+from mcbm.artifacts.data import Features
+from mcbm.artifacts.label_table import LabelIndex
+from mcbm.artifacts.labels import ABSENT, PRESENT, Labels, some_of
+from mcbm.context import Context
+from mcbm.models.backbone.locator import OBJECT
+from mcbm.services.cbm_trainer.layer.evidence import roc_auc
+from mcbm.services.cbm_trainer.layer.fitting import SAMPLE
+from mcbm.services.cbm_trainer.layer.group import Learnt, learn_concepts
+from mcbm.settings.run import LayerSettings
+
+_SHRINKAGE = 1.0  # of the mean variance, in a trial
+
+
+def learn_by_place(
+    named: Concepts,
+    dictionary: Dictionary,
+    features: Features,
+    labels: Sequence[Labels],
+    audits: Sequence[Labels],
+    settings: LayerSettings,
+    context: Context,
+) -> list[Learnt]:
+    places, learnt = _places(named, dictionary, features, labels, context), []
+    for place in places.unique().tolist():
+        sources = (places == place).nonzero()[:, 0]
+        own = (_renumbered(shards, sources) for shards in (labels, audits))
+        found = learn_concepts(len(sources), features.at(place), *own, settings, context)
+        learnt += [item._replace(source=int(sources[item.source]), place=place) for item in found]
+    return sorted(learnt, key=lambda item: item.source)
+
+
+def _renumbered(shards: Sequence[Labels], sources: Tensor) -> list[Labels]:
+    """The labels of the rising `sources`, as concepts 0, 1 and so on."""
+    parts = (some_of(shard, torch.isin(shard.concepts, sources)) for shard in shards)
+    return [part.model_copy(update={"concepts": torch.searchsorted(sources, part.concepts.long())}) for part in parts]
+
+
+def _places(
+    named: Concepts, dictionary: Dictionary, features: Features, labels: Sequence[Labels], context: Context
+) -> Tensor:
+    """(concepts,). Where a name came with no place, it gets the one of its units' that tells its labels apart best."""
+    assert dictionary.place is not None
+    places = torch.tensor([OBJECT if item.place is None else item.place for item in named.concepts], dtype=torch.long)
+    open_ = torch.tensor([index for index, item in enumerate(named.concepts) if item.place is None], dtype=torch.long)
+    if not len(open_):
+        return places
+    everyone = range(len(open_))
+    table = LabelIndex(_renumbered(labels, open_), everyone).table(everyone)
+    train = torch.isin(table.rows, features.rows("train")).nonzero()[:SAMPLE, 0]
+    if len(train) < 4:
+        return places
+    aucs = torch.stack(
+        [
+            _trial(features.at(place).matrix.take(context.store, table.rows[train]), table.values[train])
+            for place in range(len(features.place_names))
+        ]
+    )
+    for column, source in enumerate(open_.tolist()):
+        if units := named.concepts[source].units:
+            aucs[dictionary.place[units], column] += 1
+    places[open_] = aucs.argmax(0)
+    return places
+
+
+def _trial(values: Tensor, labels: Tensor) -> Tensor:
+    """Per concept, the ROC-AUC on every second image of Fisher's discriminant from the others."""
+    seen, answers = values[::2], labels[::2]
+    means = [
+        (answers == value).T.float() @ seen / (answers == value).sum(0)[:, None].clamp(min=1)
+        for value in (PRESENT, ABSENT)
+    ]
+    spread = seen.T.cov()
+    spread.diagonal().add_(_SHRINKAGE * spread.diagonal().mean() + 1e-9)
+    return roc_auc(values[1::2] @ torch.linalg.solve(spread, (means[0] - means[1]).T), labels[1::2]).nan_to_num(0.5)

@@ -1,0 +1,107 @@
+"""The default recipe's units: an autoencoder for each place, so that every unit has somewhere that it looks."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from mcbm.artifacts.concepts import Dictionary, SaeHealth
+from mcbm.artifacts.data import Features
+from mcbm.context import Context
+from mcbm.errors import InputError
+from mcbm.models.backbone.locator import OBJECT, blind_when_unseen
+from mcbm.numerics.device import DTYPES
+from mcbm.numerics.matmul import linear
+from mcbm.numerics.ridge import ridge
+from mcbm.progress import Silent
+from mcbm.services.sae_trainer.census import min_images, take_census
+from mcbm.services.sae_trainer.pruning import validation_of
+from mcbm.services.sae_trainer.training import train_sae
+from mcbm.tasks import TrainSae
+
+_SAMPLE, _READOUT_SAMPLE, _GLANCE = 100_000, 16_384, 8192  # training images
+_BATCH = 256
+_SEEN = 0.5  # how surely a place must be in an image for its autoencoder to learn from it
+_UNITS_IN_ALL = 4  # times the usual limit, shared out among the places
+_READOUT_DECAY = 0.1
+
+
+def train_by_place(task: TrainSae, features: Features, context: Context) -> Dictionary:
+    """A place holds a part of an image, so its autoencoder gets half of the active units and half of the steps."""
+    settings, store, count = task.settings, context.store, len(features.place_names)
+    rows, generator = features.rows("train", _SAMPLE), torch.Generator().manual_seed(task.seed)
+    least, dtype = min_images(settings, len(rows)), DTYPES[task.precision]
+    share = _UNITS_IN_ALL * settings.units_per_feature * features.head_weight.shape[1] / max(count + 1, _UNITS_IN_ALL)
+    found, penalties, trained = [], [], 0
+    for place in range(count):
+        context.progress.update(task.activity, place, count)
+        values = features.at(place).matrix.take(store, rows).to(context.device)
+        values = values[values[:, -1] > _SEEN]
+        if len(values) < 2 * least or not values.std(0).any():
+            continue
+        nameable = len(values) * settings.active_units / (4 * least)
+        units = max(2, int(min(share * (2 if place == OBJECT else 1), nameable)))
+        steps = max(settings.min_steps, settings.epochs * len(values) // _BATCH) // 2 + 1
+        sae, penalty, _ = train_sae(
+            _batches(values, generator),
+            values[:_GLANCE],
+            units=units,
+            active_units=min(settings.active_units / 2, units / 4),
+            steps=steps,
+            epochs=steps * min(_BATCH, len(values)) / len(values),
+            dtype=dtype,
+            generator=generator,
+            progress=Silent(),
+        )
+        census = take_census(sae, [values], [], share=1, enough=least, dtype=dtype)
+        keep = census.counts >= least
+        peaks = census.peaks[keep]
+        encoder, bias = blind_when_unseen(sae.encoder[keep], sae.encoder_bias[keep], peaks / 2)
+        found.append((encoder, bias, peaks, torch.full_like(peaks, place).long()))
+        penalties.append(penalty)
+        trained += units
+    if not sum(len(bias) for _, bias, _, _ in found):
+        raise InputError(
+            f"No unit is active on {least} of the {len(rows)} training images. Add more images, and check the model's "
+            "weights and feature_layer."
+        )
+    encoder, bias, peak, places = map(torch.cat, zip(*found, strict=True))
+    units_alone = Dictionary.model_construct(encoder=encoder, encoder_bias=bias, peak=peak, place=places)
+    return _with_readout(units_alone, trained, sum(penalties) / len(penalties), features, context)
+
+
+def _batches(values: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
+    size = min(_BATCH, len(values))
+    while True:
+        order = torch.randperm(len(values), generator=generator).to(values.device)
+        for start in range(0, len(values) - size + 1, size):
+            yield values.index_select(0, order[start : start + size])
+
+
+def _with_readout(units: Dictionary, trained: int, penalty: float, features: Features, context: Context) -> Dictionary:
+    """The units' health is that of the pooled features which a linear map recovers from them all."""
+    store, device = context.store, context.device
+
+    def activations(rows: Tensor) -> Tensor:
+        return torch.cat([units.activations(block.to(device)) for _, block in features.inputs.blocks(store, rows)])
+
+    rows, validation = features.rows("train", _READOUT_SAMPLE), validation_of(features, context)
+    pooled = features.matrix.take(store, rows).to(device)
+    weight, bias = ridge(activations(rows), pooled, _READOUT_DECAY)
+    active = activations(features.rows("validation", len(validation.labels)))
+    reconstructed, real = linear(active, weight, bias), validation.features
+    logits = validation.black_box(reconstructed)
+    recovered = validation.recovered_loss(validation.losses(logits))
+    health = SaeHealth(
+        units_trained=trained,
+        units_kept=len(units.peak),
+        active_units=float(active.count_nonzero() / len(active)),
+        penalty=penalty,
+        explained_variance=float(
+            1 - (real - reconstructed).square().sum() / (real - pooled.mean(0)).square().sum().clamp(min=1e-12)
+        ),
+        recovered_loss=recovered,
+        recovered_loss_unpruned=recovered,
+        accuracy=float((logits.argmax(1) == validation.labels).float().mean()),
+    )
+    return Dictionary(**dict(units), decoder=weight.T / units.peak[:, None], health=health)
