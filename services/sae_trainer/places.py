@@ -22,7 +22,7 @@ from mcbm.tasks import TrainSae
 _SAMPLE, _READOUT_SAMPLE, _GLANCE = 100_000, 16_384, 8192  # training images
 _BATCH = 256
 _SEEN = 0.5  # how surely a place must be in an image for its autoencoder to learn from it
-_UNITS_IN_ALL = 4  # times the usual limit, shared out among the places
+UNITS_IN_ALL = 4  # times the usual limit, shared out among the places
 _READOUT_DECAY = 0.1
 
 
@@ -31,7 +31,7 @@ def train_by_place(task: TrainSae, features: Features, context: Context) -> Dict
     settings, store, count = task.settings, context.store, len(features.place_names)
     rows, generator = features.rows("train", _SAMPLE), torch.Generator().manual_seed(task.seed)
     least, dtype = min_images(settings, len(rows)), DTYPES[task.precision]
-    share = _UNITS_IN_ALL * settings.units_per_feature * features.head_weight.shape[1] / max(count + 1, _UNITS_IN_ALL)
+    share = UNITS_IN_ALL * settings.units_per_feature * features.head_weight.shape[1] / max(count + 1, UNITS_IN_ALL)
     found, penalties, trained = [], [], 0
     for place in range(count):
         context.progress.update(task.activity, place, count)
