@@ -6,7 +6,7 @@ the part model's patches keeps what all images agree on.
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.places import Grounding, PartFinder
@@ -38,7 +38,7 @@ def ground_phrases(task: GroundPhrases, context: Context) -> Grounding:
         like = store.load(task.like)
         theirs = store.load(like.phrasebook)
         book = phrasebook([domains()[name] for name in theirs.domains], task, context, grounded=True)
-        return Grounding(phrasebook=store.save(book), finder=like.finder)
+        return Grounding(phrasebook=store.save(book.model_copy(update={"small": theirs.small})), finder=like.finder)
 
     images = store.load(task.thumbnails).take(store, torch.tensor(task.rows))
     seen = []
@@ -53,6 +53,7 @@ def ground_phrases(task: GroundPhrases, context: Context) -> Grounding:
     logits = linear(patches, _captions(book, chosen, task, context).to(patches)) if book.parts else patches[..., :0]
     finder = fit_finder(Patches(*encoded), logits)
     small = finder.small | torch.tensor(list(map(is_small, book.parts)), dtype=torch.bool, device=context.device)
+    book = book.model_copy(update={"small": pad(small, (FIRST_PART, 0))})
     return Grounding(phrasebook=store.save(book), finder=store.save(finder.model_copy(update={"small": small})))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mcbm.artifacts.concepts import Concept, Concepts
-from mcbm.artifacts.labels import LEAST_SUPPORT, PRESENT, support
+from mcbm.artifacts.labels import LEAST_SUPPORT, PRESENT, UNLABELLED, support
 from mcbm.artifacts.places import assessments
 from mcbm.context import Context
 from mcbm.models.backbone.locator import OBJECT
@@ -15,7 +15,6 @@ from mcbm.services.concept_namer.merging import merge
 from mcbm.tasks import NameByPlace
 
 _LEAST_LIFT = 0.15  # over a phrase's share of all images; with less, it is not what the unit responds to
-_LEAST_GUESS = 0.1  # of support, for a phrase to be worth labelling or suggesting
 _TWO_WITNESSES = 0.1  # what a colour's pixels add to its phrase's merit
 _REPEAT_COST = 0.03  # of merit, for each unit that has the phrase already
 _SHORTLIST = 16
@@ -52,8 +51,9 @@ def name_by_place(task: NameByPlace, context: Context) -> Concepts:
                 given[int(units[unit])] = int(phrases[phrase])
         context.progress.update(task.activity, place + 1, len(features.place_names))
 
-    # Of two phrases for one signal the earlier stays, so the exact come first, and of those the ones with a colour.
-    order = sorted(given.items(), key=lambda pair: (bool(book.vague[pair[1]]), bool(book.colours[pair[1], 0] < 0)))
+    # Of two phrases for one signal the earlier stays, so those that say most come first.
+    blanks = (4 * book.vague + 2 * (book.colours[:, 0] < 0) + (book.place == OBJECT)).tolist()
+    order = sorted(given.items(), key=lambda pair: blanks[pair[1]])
     named = [
         Concept(
             name=book.texts[phrase],
@@ -71,12 +71,16 @@ def name_by_place(task: NameByPlace, context: Context) -> Concepts:
 
 def best_offers(strength: Tensor, verdicts: Tensor, vague: Tensor, coloured: Tensor) -> Offers:
     """For (images, units) activations and ternary (images, phrases) verdicts. The flags are (phrases,)."""
-    supports, usual = support(strength, verdicts), (verdicts == PRESENT).float().mean(0)
-    fits = (supports - usual >= _LEAST_LIFT) & (supports >= _LEAST_GUESS)
-    # Of two phrases that are as true, the rarer says more.
-    merits = (supports * (1 - usual / 2) + _TWO_WITNESSES * coloured) / (1 + _TWO_WITNESSES)
-    merits += (supports >= LEAST_SUPPORT) * torch.where(vague, 1, 2)
-    merits, phrases = (merits * fits).topk(min(_SHORTLIST, verdicts.shape[1]))
+
+    def merit(labels: Tensor, least: float) -> Tensor:
+        """From 0 to 1. Of two phrases that are as true, the rarer says more."""
+        supports, usual = support(strength, labels), (labels == PRESENT).float().mean(0)
+        fits = (supports - usual >= _LEAST_LIFT) & (supports >= least)
+        return fits * (supports * (1 - usual / 2) + _TWO_WITNESSES * coloured) / (1 + _TWO_WITNESSES)
+
+    held, guessed = merit(verdicts, LEAST_SUPPORT), merit(verdicts.masked_fill(verdicts == UNLABELLED, PRESENT), 0)
+    merits = torch.where(held > 0, held + torch.where(vague, 1, 2), guessed)
+    merits, phrases = merits.topk(min(_SHORTLIST, verdicts.shape[1]))
     return Offers(phrases, merits)
 
 

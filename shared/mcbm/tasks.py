@@ -79,6 +79,7 @@ class Embed(Task[Matrix]):
 
 class GroundPhrases(Task[Grounding]):
     service, activity = "concept_namer", "Finding the parts"
+    version = 2
     images: ClassVar[int] = 192  # enough for `rows`
     thumbnails: Ref[ShardedThumbnails]
     rows: list[int]  # a sample of training images
@@ -157,6 +158,7 @@ class NameLocally(Task[Concepts]):
 
 class NameByPlace(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
+    version = 3
     features: Ref[Features]
     inspections: Ref[Inspections]
     dictionary: Ref[Dictionary]
@@ -201,7 +203,7 @@ class PlanAudit(Task[Audit]):
 
 class LabelLocally(Task[Labels]):
     service, activity = "annotator", "Labelling concepts"
-    version = 2
+    version = 3
     questions: Ref[Questions]
     concepts: Ref[Concepts]
     embeddings: Views

@@ -24,6 +24,9 @@ from mcbm.tasks import TrainLayer
 
 _FLOOR = -0.3  # in standard deviations from the training mean
 _SAME_SIGNAL = 0.97  # the correlation above which two concepts are one under two names
+# With places the bar is lower, since the loser's units can still bear its name. So it is for one that is found only
+# where another is, as "square" is on some of the blue squares.
+_SAME_WITH_PLACES, _INSIDE, _ECHO = 0.9, 0.95, 0.6
 
 
 class Detectors(NamedTuple):
@@ -164,7 +167,13 @@ def _sift(
     passed.sort(key=lambda item: (item.finding.standing != "person", item.source not in worded))
     logits = _stack(passed, sample)(sample)
     profiles = normalize(logits - logits.mean(0), dim=0).T.contiguous()
-    alike = linear(profiles, profiles) > _SAME_SIGNAL
+    correlations = linear(profiles, profiles)
+    if passed[0].place is None:
+        alike = correlations > _SAME_SIGNAL
+    else:
+        found = (logits > 0).float()
+        inside = found.T @ found >= _INSIDE * found.sum(0)[:, None]
+        alike = (correlations > _SAME_WITH_PLACES) | (inside & (correlations > _ECHO))
     kept: list[int] = []
     for index, item in enumerate(passed):
         twins = alike[index, kept].nonzero()[:, 0].tolist()

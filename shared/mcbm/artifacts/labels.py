@@ -9,7 +9,7 @@ from mcbm.store import Artifact, Ref
 PRESENT, ABSENT, UNLABELLED = 1, 0, -1
 LEAST_LABELS = 3  # of each answer
 
-LEAST_SUPPORT = 0.6  # the share of the images where a concept is found on which its phrase must be seen
+LEAST_SUPPORT = 0.5  # the share of the images where a concept is found on which its phrase must be seen
 _SCEPTICISM = 1.0  # imagined images on which it is not, so that a handful of images cannot carry a name
 
 Standing = Literal["person", "model", "lay model"]

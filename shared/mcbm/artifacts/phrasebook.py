@@ -21,11 +21,12 @@ _CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
 _REACH = 5.0  # how far under the image's best phrase a winner may be
 _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the family
 _PLACE_REACH = 7.0  # under the best phrase at its place, where the family always has a member
+_ECHO = 0.8  # how far a thing may be behind another of its colour
 _WHOLE = 0.3  # the whole image's say beside a place's
 
 _PIXELS_SAY = 1.3  # logits for each factor of e in a colour's share of a place
 _LEAST_SHARE, _PLAIN_SHARE, _ENOUGH_SHARE = 0.02, 0.07, 0.1  # noise; what neither helps nor harms; what bears a phrase
-_SURE, _SURE_ALONE, _UNLIKELY = 0.5, 0.8, 0.3  # probabilities for a yes with the pixels and without them, and for a no
+_SURE, _SURE_ALONE, _UNLIKELY = 0.55, 0.85, 0.3  # probabilities for a yes with the pixels and without them, and for a no
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**18, 2**23  # pairs of an image and a phrase; each part makes the host wait for a GPU
 
@@ -53,6 +54,7 @@ class Phrasebook(Artifact):
     model: str
     # For assessing place by place.
     parts: list[str] = added([])  # each with its other names: "crown/cap"
+    small: Tensor | None = added()  # (places,) whether it is too small for any colour to be sure there
     place: Tensor | None = added()  # (phrases,) the one that each speaks of
     colours: Tensor | None = added()  # (phrases, 2) the colours that each names, a single one twice; -1 for none
     vague: Tensor | None = added()  # (phrases,) True for those that are used only where no exact phrase holds
@@ -82,7 +84,7 @@ class Phrasebook(Artifact):
 
     def _assess_places(self, embeddings: Tensor, colours: Tensor, seen: Tensor) -> Assessment:
         """A phrase needs its part in the image, a win over its siblings, and pixels of any colour that it names."""
-        assert self.place is not None and self.colours is not None
+        assert self.small is not None and self.place is not None and self.colours is not None
         everywhere = linear(embeddings[:, :-1].lerp(embeddings[:, -1:], _WHOLE), self.embeddings)
         if self.domain_sizes:
             everywhere[..., : sum(self.domain_sizes)] += self._domain_odds(embeddings[:, -1])[:, None]
@@ -97,10 +99,26 @@ class Phrasebook(Artifact):
         odds = (logits - self._over_family(logits, "amax")).exp()
         probabilities = odds / self._over_family(odds, "sum") * seen[:, self.place]
         probabilities *= (2 * (torch.where(self.optional, _OPTIONAL_REACH, _PLACE_REACH) - lag)).sigmoid()
+        probabilities *= (2 * (_ECHO - self._behind_same_colour(everywhere))).sigmoid()
         probabilities *= torch.where(coloured, (shares / _ENOUGH_SHARE).clamp(max=1), 1)
-        sure = probabilities > torch.where(coloured, _SURE, _SURE_ALONE)
+        sure = (probabilities > torch.where(coloured, _SURE, _SURE_ALONE)) & ~(coloured & self.small[self.place])
         verdicts = torch.where(sure, PRESENT, torch.where(probabilities < _UNLIKELY, ABSENT, UNLABELLED))
         return Assessment(probabilities, verdicts.to(torch.int8), lag)
+
+    def _behind_same_colour(self, everywhere: Tensor) -> Tensor:
+        """(images, phrases): for a coloured thing that may be absent, how much better another describes its place.
+
+        The model takes a red circle for a passable red oval, and a blue carton for a passable blue bottle.
+        """
+        assert self.place is not None and self.colours is not None
+        rivals = (self.optional & (self.colours[:, 0] >= 0)).nonzero()[:, 0]
+        behind = everywhere.new_full((len(everywhere), len(self.texts)), -torch.inf)
+        if len(rivals):
+            logits, colour, place = everywhere[..., rivals], self.colours[rivals, 0], self.place[rivals]
+            best = logits.new_full((*logits.shape[:2], int(colour.max()) + 1), -torch.inf)
+            best.scatter_reduce_(2, colour.expand_as(logits), logits, "amax")
+            behind[:, rivals] = best[:, place, colour] - everywhere[:, place, rivals]
+        return behind
 
     def rows_of(self, phrase: int) -> list[int]:
         """Where to look for a phrase. Two domains may list it, and "red patch" is listed for every part."""
