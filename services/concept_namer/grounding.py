@@ -27,6 +27,7 @@ from mcbm.tasks import GroundPhrases
 
 _AT_ONCE = 32
 _OBJECT_DECAY, _PART_DECAY = 0.1, 4.0
+_CENTRE = 0.3  # its say beside attention's
 _SMALL_CELLS = 5.5  # above half of a part's peak
 _WELL_SHOWN = 0.9  # the quantile of a part's peaks
 
@@ -78,7 +79,7 @@ def _object(inputs: Tensor, attention: Tensor) -> tuple[Tensor, Tensor]:
     """The object is made of the kinds of patch that draw the model's attention, and that photographers centre."""
     steps = torch.linspace(-1, 1, SIDE, device=inputs.device)
     central = (steps[:, None].hypot(steps) < 0.6).flatten()
-    guess = ((attention > attention.mean(1, keepdim=True)).float() + central).flatten()[:, None] / 2
+    guess = (attention > attention.mean(1, keepdim=True)).float().lerp(central.float(), _CENTRE).flatten()[:, None]
     first = linear(inputs, *ridge(inputs, guess, _OBJECT_DECAY))
     bar = first.mean()
     for _ in range(10):  # two means

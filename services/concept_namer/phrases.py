@@ -63,11 +63,13 @@ def phrasebook(
 
     embedded = [_embed(group, task.model, context) for group in groups]  # each alone, so that it is cached alone
     families = {family: index for index, family in enumerate(dict.fromkeys(phrase.family for phrase in phrases))}
+    # A foil says that a family's things may be missing. At one place, it is too weak a rival to say when.
+    foiled = {phrase.family for phrase in phrases if grounded and not (phrase.nameable or phrase.vague)}
     book = Phrasebook(
         texts=[phrase.text for phrase in phrases],
         kinds=[phrase.kind for phrase in phrases],
         nameable=nameable,
-        optional=torch.tensor([phrase.optional for phrase in phrases]),
+        optional=torch.tensor([phrase.optional or phrase.family in foiled for phrase in phrases]),
         families=torch.tensor([families[phrase.family] for phrase in phrases]),
         embeddings=torch.cat([embeddings for embeddings, _ in embedded]),
         names=torch.cat([names for _, names in embedded]),

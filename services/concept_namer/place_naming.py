@@ -24,7 +24,7 @@ class Offers(NamedTuple):
     """Each unit's best phrases, (units, shortlist)."""
 
     phrases: Tensor
-    merits: Tensor  # above 2 for an exact phrase that holds, above 1 for a vague one, above 0 for a guess
+    merits: Tensor  # under 1 for a guess; for a phrase that holds, 1 more for each step from the vaguest
 
 
 def name_by_place(task: NameByPlace, context: Context) -> Concepts:
@@ -36,7 +36,7 @@ def name_by_place(task: NameByPlace, context: Context) -> Concepts:
     book, rows = store.load(ref), inspections.all_rows
     assert dictionary.place is not None
     assert book.place is not None and book.vague is not None and book.colours is not None
-    rows = rows[torch.isin(rows, features.rows("train"))]
+    rows = rows[torch.isin(rows, features.rows_to_learn_from)]
     found = assessments(task.inspections, book, rows, store, context.device)
     verdicts = torch.cat([assessment.verdicts.cpu() for _, assessment in found])
 
@@ -70,7 +70,7 @@ def name_by_place(task: NameByPlace, context: Context) -> Concepts:
 
 
 def best_offers(strength: Tensor, verdicts: Tensor, vague: Tensor, coloured: Tensor) -> Offers:
-    """For (images, units) activations and ternary (images, phrases) verdicts. The flags are (phrases,)."""
+    """For (images, units) activations and ternary (images, phrases) verdicts. The others are (phrases,)."""
 
     def merit(labels: Tensor, least: float) -> Tensor:
         """From 0 to 1. Of two phrases that are as true, the rarer says more."""
@@ -79,7 +79,7 @@ def best_offers(strength: Tensor, verdicts: Tensor, vague: Tensor, coloured: Ten
         return fits * (supports * (1 - usual / 2) + _TWO_WITNESSES * coloured) / (1 + _TWO_WITNESSES)
 
     held, guessed = merit(verdicts, LEAST_SUPPORT), merit(verdicts.masked_fill(verdicts == UNLABELLED, PRESENT), 0)
-    merits = torch.where(held > 0, held + torch.where(vague, 1, 2), guessed)
+    merits = torch.where(held > 0, held + 3 - vague, guessed)
     merits, phrases = merits.topk(min(_SHORTLIST, verdicts.shape[1]))
     return Offers(phrases, merits)
 

@@ -88,6 +88,8 @@ def covering_sample(rows: Tensor, classes: Tensor, most: int, least: int = _LEAS
 
 
 def inspected_sample(features: Features, train: int) -> Tensor:
-    """The rows that the helper models look at, rising: training images to learn from, and test images for evidence."""
-    rows = covering_sample(features.rows("train"), features.labels, max(train, _LEAST_INSPECTED), _INSPECTED_PER_CLASS)
+    """The rows that the helper models look at, rising: images to learn from, and test images for evidence."""
+    rows = covering_sample(
+        features.rows_to_learn_from, features.labels, max(train, _LEAST_INSPECTED), _INSPECTED_PER_CLASS
+    )
     return torch.cat([rows, features.rows("test", _INSPECTED_TESTS)]).sort().values

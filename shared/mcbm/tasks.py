@@ -79,10 +79,10 @@ class Embed(Task[Matrix]):
 
 class GroundPhrases(Task[Grounding]):
     service, activity = "concept_namer", "Finding the parts"
-    version = 2
+    version = 3
     images: ClassVar[int] = 192  # enough for `rows`
     thumbnails: Ref[ShardedThumbnails]
-    rows: list[int]  # a sample of training images
+    rows: list[int]  # a sample with no test image
     classes: list[str]
     domain: str | None
     vocabulary: list[str] | None
@@ -103,7 +103,11 @@ class Inspect(Task[Inspection]):
 
 class TrainLocator(Task[StoredLocator]):
     service, activity = "activation_extractor", "Teaching the backbone where the parts are"
-    features: Ref[Features]
+    thumbnails: Ref[ShardedThumbnails]
+    images: ClassVar[int] = 1536  # enough for `rows`
+    rows: list[int]  # inspected images, none of them a test image
+    classes: int
+    backbone: Ref[BackboneWeights]
     inspections: Ref[Inspections]
     precision: Precision
 
@@ -158,7 +162,7 @@ class NameLocally(Task[Concepts]):
 
 class NameByPlace(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 3
+    version = 4
     features: Ref[Features]
     inspections: Ref[Inspections]
     dictionary: Ref[Dictionary]
@@ -203,7 +207,7 @@ class PlanAudit(Task[Audit]):
 
 class LabelLocally(Task[Labels]):
     service, activity = "annotator", "Labelling concepts"
-    version = 3
+    version = 4
     questions: Ref[Questions]
     concepts: Ref[Concepts]
     embeddings: Views

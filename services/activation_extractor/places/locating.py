@@ -15,7 +15,7 @@ from mcbm.models.backbone.stored import stored_backbone
 from mcbm.models.backbone.taps import CELLS
 from mcbm.tasks import TrainLocator
 
-_IMAGES, _AXES_IMAGES, _AT_ONCE = 1536, 256, 32
+_AXES_IMAGES, _AT_ONCE = 256, 32
 _EARLY_WIDTH, _LAST_WIDTH = 192, 384  # of a column; the latter grows with the number of classes
 _EARLY_SCALE = 0.6
 _HIDDEN, _STEPS, _BATCH, _RATE = 128, 400, 16, 4e-3
@@ -25,11 +25,9 @@ Layer = tuple[Tensor, Tensor]
 
 def train_locator(task: TrainLocator, context: Context) -> StoredLocator:
     store = context.store
-    features, inspections = store.load(task.features), store.load(task.inspections)
-    backbone = stored_backbone(features.backbone, store, context.device, task.precision)
-    rows = inspections.all_rows
-    rows = rows[torch.isin(rows, features.rows("train"))][:_IMAGES]
-    images = features.thumbnails.take(store, rows)
+    inspections, rows = store.load(task.inspections), torch.tensor(task.rows)
+    backbone = stored_backbone(task.backbone, store, context.device, task.precision)
+    images = store.load(task.thumbnails).take(store, rows)
 
     def tap(start: int) -> list[Tensor]:
         context.progress.update(task.activity, start, len(images) + _STEPS)
@@ -39,7 +37,7 @@ def train_locator(task: TrainLocator, context: Context) -> StoredLocator:
     first = [tap(start) for start in starts[: _AXES_IMAGES // _AT_ONCE]]
     *early, last = map(torch.cat, zip(*first, strict=True))
     axes = [principal_axes(maps, _EARLY_WIDTH, _EARLY_SCALE, level=True) for maps in early]
-    axes.append(principal_axes(last, max(_LAST_WIDTH, len(features.classes)), 1, level=False))
+    axes.append(principal_axes(last, max(_LAST_WIDTH, task.classes), 1, level=False))
     locator = Locator(backbone.taps, axes)
     columns = torch.cat([locator.columns(first.pop(0) if first else tap(start)).bfloat16() for start in starts])
 

@@ -16,7 +16,7 @@ class Phrase:
     value: str  # What varies within the family: "red".
     nameable: bool  # False for a foil, which competes with its siblings but never names a concept.
     optional: bool = False  # Whether an image may show no member of the family at all.
-    vague: bool = False  # Whether it is used only where no exact phrase holds.
+    vague: int = 0  # From 0 to 2. It is used only where no less vague phrase holds.
     part: str = ""  # The part that it is about, where its text does not say.
 
 

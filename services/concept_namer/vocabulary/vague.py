@@ -15,9 +15,10 @@ def vague_phrases(domain: Domain) -> Iterator[Phrase]:
     """Such as "red skin" for dark or bright red, "dark wings" for black or brown, and "red patch" for any part."""
     hues, vivid = word_lists("common")["hues"], word_lists("common")["bright"]
     for family, members in groupby(domain.phrases, lambda phrase: phrase.family):
-        shades = [phrase for phrase in members if phrase.kind == "colour" and phrase.nameable]
+        shades = list(members)
         wording = family.rpartition("/")[2]
-        if len(shades) < _LEAST_SHADES or "{}" not in wording:
+        always_there = all(phrase.nameable and not phrase.optional for phrase in shades)
+        if shades[0].kind != "colour" or len(shades) < _LEAST_SHADES or "{}" not in wording or not always_there:
             continue
         exact = {phrase.value for phrase in shades}
         plain = {hue for hue in hues for value in exact if value.split()[-1] == hue} - exact
@@ -35,11 +36,11 @@ def vague_phrases(domain: Domain) -> Iterator[Phrase]:
                     family=f"{family}/{group}",
                     value=value,
                     nameable=nameable,
-                    vague=True,
+                    vague=1 if group == "hue" else 2,
                 )
     for part in ("object", *map(title, domain.parts)):
         for hue in hues:
             text, family = f"{hue} patch", f"{domain.name}/patch/{part}"
             yield Phrase(
-                text, fill(domain.prompt, f"a {text}"), family, "colour", hue, hue in vivid, vague=True, part=part
+                text, fill(domain.prompt, f"a {text}"), family, "colour", hue, hue in vivid, vague=2, part=part
             )

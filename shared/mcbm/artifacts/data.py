@@ -77,6 +77,11 @@ class Features(Artifact):
         """Rows are ordered by their images' hashes, so the first `most` are a fair sample that lies in few shards."""
         return (self.splits == SPLITS.index(split)).nonzero()[:most, 0]
 
+    @property
+    def rows_to_learn_from(self) -> Tensor:
+        """Training and validation images. What learns from these with no label is the same whatever the seed."""
+        return (self.splits != SPLITS.index("test")).nonzero()[:, 0]
+
     def black_box_logits(self, features: Tensor) -> Tensor:
         """(images, width) to (images, classes)."""
         return linear(features, self.head_weight.to(features), self.head_bias.to(features))

@@ -21,12 +21,12 @@ _CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
 _REACH = 5.0  # how far under the image's best phrase a winner may be
 _OPTIONAL_REACH = 3.0  # the same, where the image may show no member of the family
 _PLACE_REACH = 7.0  # under the best phrase at its place, where the family always has a member
-_ECHO = 0.8  # how far a thing may be behind another of its colour
+_ECHO = 0.3  # how far a thing may be behind another of its colour
 _WHOLE = 0.3  # the whole image's say beside a place's
 
 _PIXELS_SAY = 1.3  # logits for each factor of e in a colour's share of a place
 _LEAST_SHARE, _PLAIN_SHARE, _ENOUGH_SHARE = 0.02, 0.07, 0.1  # noise; what neither helps nor harms; what bears a phrase
-_SURE, _SURE_ALONE, _UNLIKELY = 0.55, 0.85, 0.3  # probabilities for a yes with the pixels and without them, and for a no
+_SURE, _SURE_OPTIONAL, _SURE_ALONE, _UNLIKELY = 0.55, 0.7, 0.85, 0.3  # probabilities for a yes, and for a no
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**18, 2**23  # pairs of an image and a phrase; each part makes the host wait for a GPU
 
@@ -57,7 +57,7 @@ class Phrasebook(Artifact):
     small: Tensor | None = added()  # (places,) whether it is too small for any colour to be sure there
     place: Tensor | None = added()  # (phrases,) the one that each speaks of
     colours: Tensor | None = added()  # (phrases, 2) the colours that each names, a single one twice; -1 for none
-    vague: Tensor | None = added()  # (phrases,) True for those that are used only where no exact phrase holds
+    vague: Tensor | None = added()  # (phrases,) from 0 to 2; a phrase is used only where no less vague one holds
 
     def assess(self, images: Tensor) -> Assessment:
         """`images` is their embeddings, (images, regions, width)."""
@@ -99,9 +99,15 @@ class Phrasebook(Artifact):
         odds = (logits - self._over_family(logits, "amax")).exp()
         probabilities = odds / self._over_family(odds, "sum") * seen[:, self.place]
         probabilities *= (2 * (torch.where(self.optional, _OPTIONAL_REACH, _PLACE_REACH) - lag)).sigmoid()
-        probabilities *= (2 * (_ECHO - self._behind_same_colour(everywhere))).sigmoid()
         probabilities *= torch.where(coloured, (shares / _ENOUGH_SHARE).clamp(max=1), 1)
-        sure = (probabilities > torch.where(coloured, _SURE, _SURE_ALONE)) & ~(coloured & self.small[self.place])
+        # Pixels vouch for the colour of something that is surely there. They cannot say that a brown patch is a bruise.
+        witnessed = coloured & coloured.new_tensor([kind == "colour" for kind in self.kinds])
+        bar = torch.where(witnessed, torch.where(self.optional, _SURE_OPTIONAL, _SURE), _SURE_ALONE)
+        sure = (
+            (probabilities > bar)
+            & ~(coloured & self.small[self.place])
+            & (self._behind_same_colour(everywhere) < _ECHO)
+        )
         verdicts = torch.where(sure, PRESENT, torch.where(probabilities < _UNLIKELY, ABSENT, UNLABELLED))
         return Assessment(probabilities, verdicts.to(torch.int8), lag)
 

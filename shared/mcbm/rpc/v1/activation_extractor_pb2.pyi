@@ -48,14 +48,20 @@ class InspectRequest(_message.Message):
     def __init__(self, thumbnails: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., offsets: _Optional[_Iterable[int]] = ..., finder: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., model: _Optional[_Union[_task_pb2.ImageTextModel, _Mapping]] = ..., part_model: _Optional[_Union[_task_pb2.PartModel, _Mapping]] = ...) -> None: ...
 
 class TrainLocatorRequest(_message.Message):
-    __slots__ = ("features", "inspections", "precision")
-    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("thumbnails", "rows", "classes", "backbone", "inspections", "precision")
+    THUMBNAILS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    BACKBONE_FIELD_NUMBER: _ClassVar[int]
     INSPECTIONS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
-    features: _task_pb2.ArtifactRef
+    thumbnails: _task_pb2.ArtifactRef
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    classes: int
+    backbone: _task_pb2.ArtifactRef
     inspections: _task_pb2.ArtifactRef
     precision: str
-    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., inspections: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., precision: _Optional[str] = ...) -> None: ...
+    def __init__(self, thumbnails: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., rows: _Optional[_Iterable[int]] = ..., classes: _Optional[int] = ..., backbone: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., inspections: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., precision: _Optional[str] = ...) -> None: ...
 
 class PoolRequest(_message.Message):
     __slots__ = ("photos", "backbone", "locator", "precision")
