@@ -52,6 +52,14 @@ def shared_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_helpers(tmp_path_factory):
+    """Settings for a fit that is not about the truth of names. The real helper models see a few images a second."""
+    from tests import tiny_models  # which imports transformers
+
+    return tiny_models.helpers(tmp_path_factory.mktemp("helpers"))
+
+
+@pytest.fixture(scope="session")
 def sample_run(sample_data, shared_store, tmp_path_factory):
     """A run folder named `shapes`, fitted with the real models and default settings. Copy it before changing it."""
     run = tmp_path_factory.mktemp("runs") / "shapes"

@@ -1,7 +1,8 @@
 """A server that speaks the OpenAI protocol and answers from the pixels that it is sent.
 
 It cuts each grid into tiles, finds each tile among known images, and answers with that image's attributes. It shares
-no code with mcbm. Use it as `with LlmServer(Album(...)) as server:`, and pass `server.url` to --llm-url.
+no code with mcbm. A tile that is cropped to a place matches no known image, so there the drawn sample's parts are
+told by their colours. Use it as `with LlmServer(Album(...)) as server:`, and pass `server.url` to --llm-url.
 """
 
 import base64
@@ -26,6 +27,13 @@ from mcbm.services.cli.drawn_sample import CLASSES
 
 SIDE = 24
 PRICES = {"input": 2.0, "output": 8.0}
+COLOURS = {
+    "red circle": (220, 30, 30),
+    "blue square": (30, 70, 220),
+    "green triangle": (30, 160, 60),
+    "yellow star": (245, 205, 20),
+    "purple heart": (135, 45, 185),
+}
 HTTP_FAULTS = {
     "429": (429, "rate_limit_exceeded"),
     "quota": (429, "insufficient_quota"),
@@ -60,10 +68,19 @@ class Album:
             return image.convert("RGB").resize((SIDE, SIDE), Image.BOX, (x - half, y - half, x + half, y + half))
 
     def find(self, grid, count, columns):
-        cell = grid.width // columns
-        corners = [(tile % columns * cell, tile // columns * cell) for tile in range(count)]
-        tiles = [grid.resize((SIDE, SIDE), Image.BOX, (x + 2, y + 2, x + cell - 2, y + cell - 2)) for x, y in corners]
-        return (signatures(tiles) @ self._known.T).argmax(1).tolist()
+        return (signatures(tiles_of(grid, count, columns)) @ self._known.T).argmax(1).tolist()
+
+
+def tiles_of(grid, count, columns):
+    cell = grid.width // columns
+    corners = [(tile % columns * cell, tile // columns * cell) for tile in range(count)]
+    return [grid.resize((SIDE, SIDE), Image.BOX, (x + 2, y + 2, x + cell - 2, y + cell - 2)) for x, y in corners]
+
+
+def lit_parts(tile):
+    """The drawn parts that a tile shows undimmed."""
+    pixels = np.asarray(tile, np.float32)
+    return {part for part, colour in COLOURS.items() if (np.abs(pixels - colour).max(2) < 60).sum() >= 3}
 
 
 def signatures(images):
@@ -171,12 +188,16 @@ class LlmServer(ThreadingHTTPServer):
             red, green, blue = images[0].getpixel((99, 99)) if images else (0, 0, 0)
             return json.dumps({"colour": "purple" if min(red, blue) > green + 50 else "grey"})
         count, columns = map(int, re.search(r"to (\d+), in rows of (\d+)", prompt).groups())
-        shown = [self.album.attributes[index] for index in self.album.find(images[-1], count, columns)]
+        if "tile is cropped" in prompt:
+            shown = [lit_parts(tile) for tile in tiles_of(images[-1], count, columns)]
+        else:
+            shown = [self.album.attributes[index] for index in self.album.find(images[-1], count, columns)]
         if kind == "naming":
             strong = int(re.search(r"first group is tiles 1 to (\d+)", prompt)[1])
             lead = Counter(name for names in shown[:strong] for name in names)
             lead.subtract(name for names in shown[strong:] for name in names)
-            return json.dumps({"name": self.rename(max(sorted(lead), key=lead.get), prompt, number), "kind": "part"})
+            name = max(sorted(lead), key=lead.get, default="")
+            return json.dumps({"name": name and self.rename(name, prompt, number), "kind": "part"})
         shown = shown[self.shift :] + shown[: self.shift]
         grids = []
         for letter, name in re.findall(r'^Concept ([A-Z]): "(.*?)(?: #\d+)?"$', prompt, re.MULTILINE):

@@ -1,5 +1,6 @@
 """Untrained models of a few kilobytes, with which a whole fit takes seconds. They are the same on every machine."""
 
+import json
 import string
 
 import numpy as np
@@ -7,7 +8,16 @@ import torch
 from tokenizers import Tokenizer, models
 from torch import nn
 from torchvision import transforms
-from transformers import BertConfig, BertModel, PreTrainedTokenizerFast, SiglipConfig, SiglipImageProcessor, SiglipModel
+from transformers import (
+    BertConfig,
+    BertModel,
+    Dinov2Config,
+    Dinov2Model,
+    PreTrainedTokenizerFast,
+    SiglipConfig,
+    SiglipImageProcessor,
+    SiglipModel,
+)
 from transformers.utils import logging
 
 LETTERS = ["<pad>", "?", " ", *string.ascii_lowercase]
@@ -52,6 +62,25 @@ def siglip(folder, seed=0):
     model.logit_scale.data.fill_(4.5)
     SiglipImageProcessor(image_mean=[0.94] * 3, image_std=[0.1] * 3).save_pretrained(folder)
     return _saved(model, folder)
+
+
+def dinov2(folder, seed=0):
+    config = Dinov2Config(
+        hidden_size=32, mlp_ratio=1, num_hidden_layers=1, num_attention_heads=2, image_size=64, patch_size=4
+    )
+    model = seeded(Dinov2Model(config), seed)
+    # Patches are then alike where their colours are, wherever they lie.
+    model.embeddings.position_embeddings.data.zero_()
+    for scale in (model.encoder.layer[0].layer_scale1, model.encoder.layer[0].layer_scale2):
+        scale.lambda1.data.fill_(0.25)
+    model.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.9] * 3, "image_std": [0.1] * 3}))
+    return str(folder)
+
+
+def helpers(folder):
+    """Settings that put tiny models in the place of both helper models. The names that they give mean nothing."""
+    return {"image_text_model": siglip(folder / "siglip"), "part_model": dinov2(folder / "dinov2")}
 
 
 def text_model(folder, seed=0):

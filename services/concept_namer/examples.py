@@ -1,4 +1,4 @@
-"""The images that a unit is named from, as the paper chooses and shows them."""
+"""The images that a unit is named from: dimmed by saliency as in the paper, or cropped to the unit's place."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

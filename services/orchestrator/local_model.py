@@ -6,6 +6,7 @@ from mcbm.artifacts.phrasebook import Phrasebook
 from mcbm.artifacts.places import Inspections, Views, inspections_in
 from mcbm.artifacts.run import Labelled, labelled_locally
 from mcbm.errors import InputError
+from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.settings.run import RunSettings
 from mcbm.store import Ref, Store
 from mcbm.tasks import ImageTextModel
@@ -19,6 +20,16 @@ class Local(NamedTuple):
     @property
     def inspections(self) -> Ref[Inspections] | None:
         return inspections_in(self.embeddings)
+
+
+def fetch_models(settings: RunSettings, runner: Runner) -> None:
+    """Have the workers download each helper model that the run will need."""
+    if settings.recipe == "default" or not (settings.llm.names and settings.llm.labels):
+        runner.image_text_model(settings)
+    if settings.recipe == "default":
+        runner.part_model(settings)
+    if settings.judge:
+        runner.image_text_model(with_judge(settings))
 
 
 def with_judge(settings: RunSettings) -> RunSettings:

@@ -36,7 +36,7 @@ RUNS = {
 def do_runs(work):
     """Returns each run's tasks, their store, and a fixed word for each text that differs from machine to machine."""
     write_sample(work / "data", train=8, test=2)
-    models = {"siglip": tiny_models.siglip(work / "siglip"), "text": tiny_models.text_model(work / "text")}
+    models = (helpers := tiny_models.helpers(work)) | {"text": tiny_models.text_model(work / "text")}
     tasks, real = {}, Embedded.map
 
     def noted(runner, batch):
@@ -49,7 +49,7 @@ def do_runs(work):
         patch.dict(os.environ, MCBM_CACHE=str(work / "cache")),
     ):
         for name, own in RUNS.items():
-            tasks[name], settings = [], QUICK | {"image_text_model": models["siglip"]} | own
+            tasks[name], settings = [], QUICK | helpers | own
             if "llm" in own:
                 settings["llm"] = own["llm"] | {"model": "m", "url": server.url, "text_model": models["text"]}
             settings |= tiny_models.classifier()

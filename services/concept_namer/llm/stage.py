@@ -36,10 +36,11 @@ def plan_naming(task: PlanNaming, context: Context) -> NamingPlan:
     store = context.store
     features, dictionary = store.load(task.features), store.load(task.dictionary)
     units = torch.arange(len(dictionary.decoder))
-    if task.coverage < 1:
+    if task.coverage < 1 or task.most < len(units):
         blocks = features.inputs.blocks(store, features.rows("train", _SAMPLE))
         activity = sum((dictionary.activations(block).sum(0) for _, block in blocks), torch.zeros(len(units)))
-        units = useful_units(activity * dictionary.peak, dictionary.decoder, features.head_weight, task.coverage)
+        activity *= dictionary.peak
+        units = useful_units(activity, dictionary.decoder, features.head_weight, task.coverage, task.most)
     examples = choose_examples(features, dictionary, task.examples, task.seed, context)
     shards = [
         UnitExamples(
@@ -52,13 +53,15 @@ def plan_naming(task: PlanNaming, context: Context) -> NamingPlan:
     return NamingPlan(shards=[store.save(shard) for shard in shards])
 
 
-def useful_units(activity: Tensor, decoder: Tensor, head: Tensor, coverage: float) -> Tensor:
+def useful_units(activity: Tensor, decoder: Tensor, head: Tensor, coverage: float, most: int) -> Tensor:
     """The fewest units that make up `coverage` of all units' effect on the differences between the class logits.
 
+    Where those are over `most`, the ones with the least effect are left out.
     `activity` is (units,) summed activations, `decoder` (units, width) and `head` (classes, width).
     """
     effect, order = (activity * (decoder @ (head - head.mean(0)).T).norm(dim=1)).sort(descending=True)
-    return torch.sort(order[: int((effect.cumsum(0) < coverage * effect.sum()).sum()) + 1]).values
+    needed = int((effect.cumsum(0) < coverage * effect.sum()).sum()) + 1
+    return torch.sort(order[: min(needed, most)]).values
 
 
 @paid(UnitNames)
@@ -66,7 +69,7 @@ def name_with_llm(task: NameWithLlm, context: Context, caller: Caller) -> UnitNa
     check_digest(task.words, words_digest())
     store = context.store
     features, examples = store.load(task.features), store.load(task.examples)
-    ban = ClassNameBan(features.classes)
+    ban, cropped = ClassNameBan(features.classes), features.pooled is not None
     rows = [strong + inactive for strong, inactive in zip(examples.strong, examples.inactive, strict=True)]
     drawn: list[bytes] = []
 
@@ -90,7 +93,8 @@ def name_with_llm(task: NameWithLlm, context: Context, caller: Caller) -> UnitNa
         banned: list[str] = []
         replies: list[str] = []
         for _ in range(_NAME_TRIES):
-            request = prompts.naming(task.domain, picture, len(examples.strong[index]), count, columns, banned)
+            strong = len(examples.strong[index])
+            request = prompts.naming(task.domain, picture, strong, count, columns, banned, cropped=cropped)
             asked = caller.ask(request, prompts.read_name)
             replies += asked.replies
             if asked.value is None:

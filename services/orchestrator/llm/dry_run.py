@@ -21,15 +21,31 @@ from mcbm.services.orchestrator.llm.estimate import (
     naming_estimate,
     trial_estimate,
 )
-from mcbm.services.orchestrator.pipeline import first_questions, name_and_label
+from mcbm.services.orchestrator.llm.plan import most_named
+from mcbm.services.orchestrator.pipeline import name_and_label
 from mcbm.services.orchestrator.runners.runner import Runner
+from mcbm.services.orchestrator.steps import Steps
+from mcbm.services.sae_trainer.places import UNITS_IN_ALL
 from mcbm.settings.run import RunSettings
 from mcbm.store import Ref
 from mcbm.store.artifact import A
-from mcbm.tasks import Assemble, Extract, ImageTextModel, Task, TrainSae
+from mcbm.tasks import (
+    Assemble,
+    AssemblePlaces,
+    Extract,
+    GroundPhrases,
+    ImageTextModel,
+    Inspect,
+    NameByPlace,
+    Pool,
+    Task,
+    TrainLocator,
+    TrainSae,
+)
 
-_QUICK = 5000  # images, up to which finding the units takes a minute or two, and the real run reuses them
-_QUICK_TASKS = (Extract, Assemble, TrainSae, PlanNaming, MergeNames)
+_QUICK = 5000  # images, up to which finding the units takes minutes, and the real run reuses them
+_IMAGE_TASKS = (Extract, GroundPhrases, Inspect, TrainLocator, Pool)  # quick only on a small set
+_QUICK_TASKS = (*_IMAGE_TASKS, Assemble, AssemblePlaces, TrainSae, NameByPlace, PlanNaming, MergeNames)
 
 
 class Forecast(NamedTuple):
@@ -46,20 +62,22 @@ class _Stop(Exception):
 class _QuickRunner:
     """Does only quick tasks, and keeps the last result of each kind."""
 
-    def __init__(self, runner: Runner, may_extract: bool) -> None:
-        self._runner, self._may_extract, self.store, self.progress = runner, may_extract, runner.store, runner.progress
-        self.precision, self.text_revision = runner.precision, runner.text_revision
+    def __init__(self, runner: Runner, small: bool) -> None:
+        self._runner, self._small, self.store, self.progress = runner, small, runner.store, runner.progress
+        self.precision, self.part_model, self.text_revision = runner.precision, runner.part_model, runner.text_revision
         self.made: dict[type[Task[Any]], Ref[Any]] = {}
 
     def image_text_model(self, settings: RunSettings) -> ImageTextModel:
-        raise _Stop
+        if settings.recipe == "paper":  # which would download it only to stop at embedding every image
+            raise _Stop
+        return self._runner.image_text_model(settings)
 
     def run(self, task: Task[A]) -> Ref[A]:
         return self.map([task])[0]
 
     def map(self, tasks: Sequence[Task[A]]) -> list[Ref[A]]:
         kind = type(tasks[0])
-        too_large = kind is Extract and not (self._may_extract or all(self.store.find(task.key) for task in tasks))
+        too_large = kind in _IMAGE_TASKS and not (self._small or all(self.store.find(task.key) for task in tasks))
         if too_large or kind not in _QUICK_TASKS:
             raise _Stop
         refs = self._runner.map(tasks)
@@ -89,7 +107,7 @@ def forecast(source: Ref[Dataset], settings: RunSettings, runner: Runner, accoun
         name_and_label(source, settings, quick, budget)
 
     trial, made, labelling = budget.trial, quick.made, None
-    merged = MergeNames in made
+    named = made.get(MergeNames) or made.get(NameByPlace)
     assumptions = ["Every question is answered the first time, with no reasoning tokens and no discount for caching."]
     if trial is None or trial.image_tokens is None:
         assumptions.append(f"Images are billed by {llm.image_billing} (llm.image_billing). Models differ widely.")
@@ -99,22 +117,28 @@ def forecast(source: Ref[Dataset], settings: RunSettings, runner: Runner, accoun
             units = [unit for shard in store.load(made[PlanNaming]).shards for unit in store.load(shard).units]
         count = len(units)
         if llm.labels:
-            if (concepts := made.get(MergeNames)) is None:
+            if (concepts := named) is None:
                 unmerged = [Concept(name=f"unit {unit}", units=[unit]) for unit in units]
                 concepts = store.save(Concepts(concepts=unmerged, dictionary=made[TrainSae], namer=""))
                 assumptions.append("Each unit gets a name of its own. Units that share one are labelled only once.")
-            shards = first_questions(made[Assemble], concepts, settings, runner)
+            shards = Steps(settings, runner).first_questions(made.get(AssemblePlaces) or made[Assemble], concepts)
             labelling = labelling_estimate(shards, concepts, settings, trial, store)
-            labelling = labelling._replace(at_most=labelling.at_most or not merged)
+            labelling = labelling._replace(at_most=labelling.at_most or not named)
     else:
-        count = int(settings.sae.units_per_feature * store.load(dataset.backbone).spec.width)
+        count = _possible_units(settings, store.load(dataset.backbone).spec.width)
         labelling = assumed_labelling(count, settings, trial) if llm.labels else None
         assumptions.append(
-            "No features are stored yet, so every possible unit is counted as a concept. Pruning and merging will "
-            "leave fewer."
+            "No units are stored yet, so every one that could be named is counted as a concept. Pruning and merging "
+            "will leave fewer."
         )
     estimates = [trial_estimate(llm)]
     estimates += [naming_estimate(count, settings, trial)] if llm.names else []
     estimates += [labelling] if labelling else []
-    each = labelling.tokens.scaled(1 / count) if labelling and count > 1 and not merged else None
+    each = labelling.tokens.scaled(1 / count) if labelling and count > 1 and not named else None
     return Forecast(estimates, assumptions, budget.account.peek(), each)
+
+
+def _possible_units(settings: RunSettings, width: int) -> int:
+    """The most that can get a name."""
+    units = int(settings.sae.units_per_feature * width * (UNITS_IN_ALL if settings.recipe == "default" else 1))
+    return min(units, most_named(settings, width)) if settings.llm.names else units

@@ -50,7 +50,9 @@ def naming_estimate(units: int, settings: RunSettings, trial: Trial | None) -> E
     count = 2 * settings.llm.examples
     columns = naming_columns(count)
     picture = Picture("", *grid_size(count, columns, settings.llm.grid.pixels), bytes)
-    request = prompts.naming(settings.domain, picture, count // 2, count, columns, [])
+    request = prompts.naming(
+        settings.domain, picture, count // 2, count, columns, [], cropped=settings.recipe == "default"
+    )
     return Estimate(f"Naming {units:,} units", _tokens(request, _TOKENS_PER_NAME, settings.llm, trial).scaled(units))
 
 

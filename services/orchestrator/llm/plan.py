@@ -14,7 +14,7 @@ from mcbm.llm.tasks import (
 from mcbm.services.concept_namer.vocabulary.builtin import words_digest
 from mcbm.services.orchestrator.runners.runner import Runner
 from mcbm.settings.run import Precision, RunSettings
-from mcbm.store import Ref
+from mcbm.store import Ref, Store
 
 _REASONING_TOKENS = 4000
 
@@ -44,10 +44,21 @@ def trial_task(settings: LlmSettings) -> TryLlm:
     return TryLlm.model_validate({"llm": llm_of(settings, None), "pixels": settings.grid.pixels, "images": images})
 
 
-def naming_plan_task(features: Ref[Features], dictionary: Ref[Dictionary], settings: RunSettings) -> PlanNaming:
-    examples, coverage = settings.llm.examples, settings.llm.unit_coverage
+def most_named(settings: RunSettings, width: int) -> int:
+    """As many units as one autoencoder may have, so that having one for each place does not multiply the bill."""
+    return settings.llm.max_units or max(2, int(settings.sae.units_per_feature * width))
+
+
+def naming_plan_task(
+    features: Ref[Features], dictionary: Ref[Dictionary], settings: RunSettings, store: Store
+) -> PlanNaming:
     return PlanNaming(
-        features=features, dictionary=dictionary, examples=examples, coverage=coverage, seed=settings.seed
+        features=features,
+        dictionary=dictionary,
+        examples=settings.llm.examples,
+        coverage=settings.llm.unit_coverage,
+        most=most_named(settings, store.load(features).head_weight.shape[1]),
+        seed=settings.seed,
     )
 
 

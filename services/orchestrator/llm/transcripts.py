@@ -6,8 +6,10 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from mcbm.artifacts.concepts import Concepts
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.labels import ABSENT, PRESENT
+from mcbm.artifacts.model import ConceptCard
 from mcbm.errors import InputError, NotFoundError
 from mcbm.llm.artifacts import Transcript
 from mcbm.llm.packing import Page
@@ -25,25 +27,28 @@ class Call(NamedTuple):
     files: dict[str, bytes]
 
 
-def open_transcript(folder: Path) -> tuple[Store, Transcript]:
+class Record(NamedTuple):
+    transcript: Transcript
+    cards: list[ConceptCard]  # of the concept layer, which lead from a unit's name to the phrase that was asked about
+
+
+def open_transcript(folder: Path) -> tuple[Store, Record]:
     store, run = RunFolder(folder).open_run()
     if run.llm is None:
         raise InputError(f"No LLM named or labelled the run in {folder}, so it has no grids or prompts.")
-    return store, store.load(Ref[Transcript]("Transcript", run.llm["transcript"]))
+    transcript = store.load(Ref[Transcript]("Transcript", run.llm["transcript"]))
+    return store, Record(transcript, store.load(run.layer).concepts)
 
 
-def calls_behind(concept: str, image: str | None, transcript: Transcript, store: Store) -> Iterator[Call]:
+def calls_behind(concept: str, image: str | None, record: Record, store: Store) -> Iterator[Call]:
     """A concept's naming and labelling calls, or only those that showed `image` to be labelled."""
+    transcript = record.transcript
     features, named = store.load(transcript.features), store.load(transcript.concepts)
-    names = [loosely(name) for name in named.names]
-    if (wanted := loosely(concept)) not in names:
-        near = get_close_matches(wanted, names, cutoff=0)
-        raise NotFoundError(f"The LLM was asked about no concept {concept!r}. The nearest are: {', '.join(near)}.")
-    index, photos = names.index(wanted), features.photos["name"].to_pylist()
+    (index, units), photos = _asked_as(concept, named, record.cards), features.photos["name"].to_pylist()
     row = None if image is None else _row(image, features)
     for shard in transcript.names if row is None else []:
         for item in store.load(shard).names:
-            if item.unit in named.concepts[index].units:
+            if item.unit in units:
                 yield from (_call(f"named unit {item.unit} {item.name!r}", name, {}, store) for name in item.replies)
     for ref in transcript.answers:
         answers = store.load(ref)
@@ -68,6 +73,20 @@ def calls_behind(concept: str, image: str | None, transcript: Transcript, store:
             for name in grid.replies:
                 call = _call(title, name, drawn, store)
                 yield call._replace(files=call.files | {"tiles.json": json.dumps(tiles, indent=1).encode()})
+
+
+def _asked_as(concept: str, named: Concepts, cards: list[ConceptCard]) -> tuple[int, list[int]]:
+    """The phrase behind a name, by its position, and the units that the name stands for."""
+    known = {
+        loosely(card.name): (card.source, [card.unit])
+        for card in cards
+        if card.unit is not None and card.source is not None and card.source < len(named.concepts)
+    }
+    known |= {loosely(item.name): (index, item.units) for index, item in enumerate(named.concepts)}
+    if (wanted := loosely(concept)) not in known:
+        near = get_close_matches(wanted, known, cutoff=0)
+        raise NotFoundError(f"The LLM was asked about no concept {concept!r}. The nearest are: {', '.join(near)}.")
+    return known[wanted]
 
 
 def _call(title: str, name: str, drawn: dict[str, bytes], store: Store) -> Call:

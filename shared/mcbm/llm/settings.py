@@ -77,6 +77,9 @@ class LlmSettings(_Section):
     unit_coverage: float = Field(
         0.98, gt=0, le=1, description="Name the units that make up this share of all units' effect on the black box"
     )
+    max_units: int | None = Field(
+        None, ge=1, lt=2**31, description="Most units named; by default sae.units_per_feature for each feature"
+    )
     examples: int = Field(7, ge=1, le=100, description="Strong images per unit, and as many inactive; 7 fill 3 rows")
     in_rounds: bool = Field(True, description="Label in rounds, instead of the paper's one sample")
     rounds: RoundSettings = RoundSettings()

@@ -77,6 +77,7 @@ class PlanNaming(Task[NamingPlan]):
     dictionary: Ref[Dictionary]
     examples: int
     coverage: float
+    most: int  # units
     seed: int
 
 

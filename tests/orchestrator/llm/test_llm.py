@@ -25,23 +25,26 @@ from mcbm.services.concept_namer.llm.stage import useful_units
 from mcbm.services.orchestrator.llm.budget import Budget
 from mcbm.services.orchestrator.llm.dry_run import forecast
 from mcbm.services.orchestrator.llm.session import LlmSession
-from mcbm.services.orchestrator.pipeline import find_units, label_with_llm, name_with_llm
+from mcbm.services.orchestrator.llm.transcripts import calls_behind, open_transcript
+from mcbm.services.orchestrator.pipeline import find_units, label_with_llm, name_and_label, name_with_llm
 from mcbm.services.orchestrator.runners.embedded import Embedded
+from mcbm.services.sae_trainer.places import UNITS_IN_ALL
 from mcbm.settings.files import fit_settings
 from mcbm.store import FolderBlobs, Store
 from tests.llm_server import PRICES, Album, LlmServer
 
 SAE = {"units_per_feature": 12 / 512, "min_steps": 200, "tolerance": 0.01}  # the same in both recipes
+QUICK = {"sae": SAE, "baselines": False, "head": {"curve": []}}
 
 
 class Lab:
     def __init__(self, data, root):
         self.album, self.store = Album.of_sample(data), Store(FolderBlobs(root))
-        settings = fit_settings(None, {"sae": SAE})
+        settings = fit_settings(None, {"recipe": "paper", "sae": SAE})
         prepared = prepare(data, settings, Silent())
         self.source = prepared.save(self.store)
-        runner = Embedded(Context(self.store, photos=LocalPhotos(prepared.catalog.photos)))
-        self.features, self.dictionary = find_units(self.source, settings.for_run(), runner)
+        self.runner = Embedded(Context(self.store, photos=LocalPhotos(prepared.catalog.photos)))
+        self.features, self.dictionary = find_units(self.source, settings.for_run(), self.runner)
         named = [Concept(name=PARTS[unit % 5] + f" #{unit}", units=[unit % 5]) for unit in range(10)]
         self.concepts = self.store.save(Concepts(concepts=named, dictionary=self.dictionary, namer="test"))
         features = self.store.load(self.features)
@@ -57,6 +60,9 @@ class Lab:
         runner = Embedded(Context(self.store, llm=endpoint or Endpoint(server.url)))
         settings = self.settings(server, recipe, llm)
         return LlmSession(settings, runner, Budget(settings.llm, runner, self.run))
+
+    def units_by_place(self):
+        return find_units(self.source, fit_settings(None, {"sae": SAE}).for_run(), self.runner)
 
     def label(self, server, recipe="default", **llm):
         """How many labels were right, wrong and missing, and the run's summary."""
@@ -89,7 +95,7 @@ def always(fault):
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_fit_runs_end_to_end_and_shows_the_grids_behind_a_label(lab, small_data, shared_store, tmp_path, recipe):
     llm = {"prices": PRICES, "embedding_model": "e" if recipe == "default" else None}
-    (tmp_path / "c.json").write_text(json.dumps({"store": str(shared_store), "sae": SAE, "llm": llm}))
+    (tmp_path / "c.json").write_text(json.dumps(QUICK | {"store": str(shared_store), "llm": llm}))
     run = tmp_path / "run"
     with LlmServer(lab.album) as server:
         fit = f"fit {small_data} --out {run} --config {tmp_path}/c.json --recipe {recipe} --llm {lab.run}"
@@ -106,6 +112,10 @@ def test_fit_runs_end_to_end_and_shows_the_grids_behind_a_label(lab, small_data,
     assert f"billed {len(server.bills)} calls" in done.stdout
     assert not any(name in call["prompt"] for call in server.calls for name in CLASSES)
 
+    assert {"tile is cropped" in call["prompt"] for call in server.calls if call["kind"] == "naming"} == {
+        recipe == "default"
+    }
+
     name = next(part for part in PARTS if any(part in call["prompt"] for call in server.calls))
     show = ["labels", str(run), name, "--out", str(tmp_path / "why")]
     CliRunner().invoke(app, show, catch_exceptions=False)
@@ -116,14 +126,32 @@ def test_fit_runs_end_to_end_and_shows_the_grids_behind_a_label(lab, small_data,
     assert f"{tile['image']}, {tile['label']}" in CliRunner().invoke(app, [*show, tile["image"]]).stdout
 
 
+def test_a_unit_is_named_from_crops_of_its_place_and_leads_to_its_own_call(lab, small_data, shared_store, tmp_path):
+    with LlmServer(lab.album) as server:
+        llm = {"model": lab.run, "url": server.url, "embedding_model": "e"}
+        mcbm.fit(small_data, out=tmp_path, store=shared_store, llm=llm, **QUICK)
+    store, record = open_transcript(tmp_path)
+    asked = {item.unit: item.name for ref in record.transcript.names for item in store.load(ref).names}
+    units = [card for card in record.cards if card.unit is not None]
+    at_parts = [card for card in units if card.phrase and any(card.place in part for part in PARTS)]
+
+    assert sum(call["kind"] == "naming" for call in server.calls) == 12 < len(units)  # one autoencoder's worth
+    assert all(card.phrase is None and card.suggestion is None for card in units if card.unit not in asked)
+    assert at_parts and all(card.place in card.phrase for card in at_parts)
+    for card in at_parts[-1:]:
+        titles = [call.title for call in calls_behind(card.name, None, record, store)]
+        assert [title for title in titles if "tiles" not in title] == [f"named unit {card.unit} {card.phrase!r}"]
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
 @pytest.mark.parametrize(("use", "asked"), [("names", "naming"), ("labels", "labelling")])
-def test_the_local_model_does_the_job_that_the_llm_does_not(sample_data, shared_store, tmp_path, use, asked):
-    album = Album.of_sample(sample_data)
+def test_the_local_model_does_the_job_that_the_llm_does_not(small_data, shared_store, tmp_path, recipe, use, asked):
+    album = Album.of_sample(small_data)
     for parts in album.attributes:  # the local namer may call a shape by its colour or outline alone
         parts.update([word for part in parts for word in part.split()] if use == "labels" else [])
     with LlmServer(album) as server:
         llm = {"model": "m", "url": server.url, "use": use, "embedding_model": "e", "rounds": {"labels": 192}}
-        mcbm.fit(sample_data, out=tmp_path / "run", store=shared_store, sae=SAE, baselines=False, llm=llm)
+        mcbm.fit(small_data, out=tmp_path / "run", store=shared_store, recipe=recipe, llm=llm, **QUICK)
 
     names = json.loads((tmp_path / "run" / "metrics.json").read_text())["names"]
     assert {call["kind"] for call in server.calls} - {"embedding"} == {"trial", asked}
@@ -279,20 +307,44 @@ def test_the_estimate_is_within_a_fifth_of_the_bill(lab):
 
 def test_the_estimate_counts_every_unit_where_the_local_model_names_them(lab):
     llm = {"model": "m", "use": "labels", "unit_coverage": 0.1}
-    settings = fit_settings(None, {"sae": SAE, "llm": llm}).for_run()
+    settings = fit_settings(None, {"recipe": "paper", "sae": SAE, "llm": llm}).for_run()
 
     labelling = forecast(lab.source, settings, Embedded(Context(lab.store)), lab.run).estimates[-1]
 
     assert labelling.stage == f"Labelling {len(lab.store.load(lab.dictionary).decoder)} concepts"
 
 
-def test_once_names_are_stored_the_estimate_knows_which_merged(lab):
+def test_the_estimate_counts_the_phrases_that_the_local_model_gives_by_place(lab):
     with LlmServer(lab.album) as server:
-        session, settings = lab.start(server, "paper"), lab.settings(server, "paper", {})
-        concepts = name_with_llm(lab.features, lab.dictionary, session)
-        labelling = forecast(lab.source, settings, Embedded(Context(lab.store)), lab.run).estimates[-1].tokens
-        label_with_llm(lab.features, concepts, session)
+        session = lab.start(server, use="labels", in_rounds=False)
+        labelling = forecast(lab.source, session.settings, lab.runner, lab.run).estimates[-1]
+        name_and_label(
+            lab.source, session.settings, session.runner, Budget(session.settings.llm, session.runner, lab.run)
+        )
 
+    assert not labelling.at_most
+    assert labelling.tokens.calls == sum(call["kind"] == "labelling" for call in server.calls) > 0
+
+
+def test_the_llm_labels_nothing_where_no_phrase_fits_any_unit(lab):
+    nothing = lab.store.save(Concepts(concepts=[], dictionary=lab.dictionary, namer="test"))
+    with LlmServer(lab.album) as server:
+        assert label_with_llm(lab.features, nothing, lab.start(server, grid={"reference": True})) == []
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_once_names_are_stored_the_estimate_knows_which_merged(lab, recipe):
+    features, dictionary = lab.units_by_place() if recipe == "default" else (lab.features, lab.dictionary)
+    with LlmServer(lab.album) as server:
+        session = lab.start(server, recipe, in_rounds=False, max_units=20)
+        concepts, sent = name_with_llm(features, dictionary, session), len(server.calls)
+        _, naming, labelling = (
+            item.tokens for item in forecast(lab.source, session.settings, lab.runner, lab.run).estimates
+        )
+        assert len(server.calls) == sent
+        label_with_llm(features, concepts, session)
+
+    assert naming.calls == sum(call["kind"] == "naming" for call in server.calls) <= 20
     assert labelling.calls == sum(call["kind"] == "labelling" for call in server.calls)
     assert labelling.input + labelling.output == pytest.approx(server.tokens("labelling"), rel=0.2)
 
@@ -324,7 +376,26 @@ def test_rounds_ask_about_new_training_images_until_a_concept_is_calm_or_full(la
     assert all(torch.isin(shard.rows, lab.store.load(lab.features).rows("train")).all() for shard in later)
 
 
+@pytest.mark.parametrize(
+    ("llm", "units"), [({}, 512), ({"max_units": 100}, 100), ({"use": "labels"}, UNITS_IN_ALL * 512)]
+)
+def test_on_a_large_set_the_upper_limit_is_the_most_units_that_get_names(lab, tmp_path, monkeypatch, llm, units):
+    monkeypatch.setattr("mcbm.services.orchestrator.llm.dry_run._QUICK", 10)
+    store, dataset = Store(FolderBlobs(tmp_path)), lab.store.load(lab.source)
+    store.save(lab.store.load(dataset.backbone))
+    settings = fit_settings(None, {"llm": {"model": "m"} | llm}).for_run()
+
+    labelling = forecast(store.save(dataset), settings, Embedded(Context(store)), lab.run).estimates[-1]
+
+    assert (labelling.stage, labelling.at_most) == (f"Labelling {units:,} concepts", True)
+    assert not store.blobs.names("tasks")
+
+
+def test_of_too_many_units_those_with_the_most_effect_are_named():
+    assert useful_units(torch.tensor([1.0, 4, 2, 3]), torch.eye(4), torch.eye(4), 1, most=2).tolist() == [1, 3]
+
+
 def test_a_unit_that_moves_all_classes_alike_is_not_named():
     head = torch.tensor([[1.0, 5.0, 0.0], [-1.0, 5.0, 2.0]])
 
-    assert useful_units(torch.ones(3), torch.eye(3), head, 0.98).tolist() == [0, 2]
+    assert useful_units(torch.ones(3), torch.eye(3), head, 0.98, most=3).tolist() == [0, 2]

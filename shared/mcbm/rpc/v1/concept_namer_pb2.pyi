@@ -71,18 +71,20 @@ class DrawNamesRequest(_message.Message):
     def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., embeddings: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., phrasebook: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., concepts: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., count: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class PlanNamingRequest(_message.Message):
-    __slots__ = ("features", "dictionary", "examples", "coverage", "seed")
+    __slots__ = ("features", "dictionary", "examples", "coverage", "seed", "most")
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     DICTIONARY_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     COVERAGE_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
     features: _task_pb2.ArtifactRef
     dictionary: _task_pb2.ArtifactRef
     examples: int
     coverage: float
     seed: int
-    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[int] = ..., coverage: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+    most: int
+    def __init__(self, features: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., dictionary: _Optional[_Union[_task_pb2.ArtifactRef, _Mapping]] = ..., examples: _Optional[int] = ..., coverage: _Optional[float] = ..., seed: _Optional[int] = ..., most: _Optional[int] = ...) -> None: ...
 
 class NameWithLlmRequest(_message.Message):
     __slots__ = ("llm", "part", "terms", "features", "dictionary", "examples", "domain", "pixels", "precision", "words")

@@ -97,7 +97,7 @@ class Prediction(_message.Message):
     def __init__(self, label: _Optional[str] = ..., probability: _Optional[float] = ..., logit: _Optional[float] = ..., bias: _Optional[float] = ..., ncc: _Optional[int] = ..., remainder: _Optional[float] = ..., contributions: _Optional[_Iterable[_Union[Contribution, _Mapping]]] = ...) -> None: ...
 
 class Contribution(_message.Message):
-    __slots__ = ("concept_id", "name", "score", "weight", "contribution", "share", "cumulative_share", "present", "weak", "intervened")
+    __slots__ = ("concept_id", "name", "score", "weight", "contribution", "share", "cumulative_share", "present", "weak", "intervened", "phrase", "place")
     CONCEPT_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +108,8 @@ class Contribution(_message.Message):
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     WEAK_FIELD_NUMBER: _ClassVar[int]
     INTERVENED_FIELD_NUMBER: _ClassVar[int]
+    PHRASE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
     concept_id: int
     name: str
     score: float
@@ -118,7 +120,9 @@ class Contribution(_message.Message):
     present: bool
     weak: bool
     intervened: bool
-    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., score: _Optional[float] = ..., weight: _Optional[float] = ..., contribution: _Optional[float] = ..., share: _Optional[float] = ..., cumulative_share: _Optional[float] = ..., present: _Optional[bool] = ..., weak: _Optional[bool] = ..., intervened: _Optional[bool] = ...) -> None: ...
+    phrase: str
+    place: str
+    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., score: _Optional[float] = ..., weight: _Optional[float] = ..., contribution: _Optional[float] = ..., share: _Optional[float] = ..., cumulative_share: _Optional[float] = ..., present: _Optional[bool] = ..., weak: _Optional[bool] = ..., intervened: _Optional[bool] = ..., phrase: _Optional[str] = ..., place: _Optional[str] = ...) -> None: ...
 
 class Verdict(_message.Message):
     __slots__ = ("label", "probability")
@@ -151,18 +155,20 @@ class Box(_message.Message):
     def __init__(self, left: _Optional[float] = ..., top: _Optional[float] = ..., right: _Optional[float] = ..., bottom: _Optional[float] = ...) -> None: ...
 
 class Intervention(_message.Message):
-    __slots__ = ("concept_id", "name", "present", "changed", "found")
+    __slots__ = ("concept_id", "name", "present", "changed", "found", "phrase")
     CONCEPT_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FIELD_NUMBER: _ClassVar[int]
     FOUND_FIELD_NUMBER: _ClassVar[int]
+    PHRASE_FIELD_NUMBER: _ClassVar[int]
     concept_id: int
     name: str
     present: bool
     changed: bool
     found: bool
-    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., present: _Optional[bool] = ..., changed: _Optional[bool] = ..., found: _Optional[bool] = ...) -> None: ...
+    phrase: str
+    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., present: _Optional[bool] = ..., changed: _Optional[bool] = ..., found: _Optional[bool] = ..., phrase: _Optional[str] = ...) -> None: ...
 
 class Contrast(_message.Message):
     __slots__ = ("label", "versus", "versus_probability", "margin", "bias", "ncc", "remainder", "contributions")
@@ -308,7 +314,7 @@ class ListConceptsResponse(_message.Message):
     def __init__(self, concepts: _Optional[_Iterable[_Union[ConceptInfo, _Mapping]]] = ...) -> None: ...
 
 class ConceptInfo(_message.Message):
-    __slots__ = ("concept_id", "name", "kind", "prevalence", "auc", "weak", "doubts", "judge", "independent", "evidence")
+    __slots__ = ("concept_id", "name", "kind", "prevalence", "auc", "weak", "doubts", "judge", "independent", "evidence", "phrase", "place", "support")
     CONCEPT_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +325,9 @@ class ConceptInfo(_message.Message):
     JUDGE_FIELD_NUMBER: _ClassVar[int]
     INDEPENDENT_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    PHRASE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    SUPPORT_FIELD_NUMBER: _ClassVar[int]
     concept_id: int
     name: str
     kind: str
@@ -329,21 +338,28 @@ class ConceptInfo(_message.Message):
     judge: str
     independent: bool
     evidence: ConceptEvidence
-    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ..., prevalence: _Optional[float] = ..., auc: _Optional[float] = ..., weak: _Optional[bool] = ..., doubts: _Optional[_Iterable[str]] = ..., judge: _Optional[str] = ..., independent: _Optional[bool] = ..., evidence: _Optional[_Union[ConceptEvidence, _Mapping]] = ...) -> None: ...
+    phrase: str
+    place: str
+    support: float
+    def __init__(self, concept_id: _Optional[int] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ..., prevalence: _Optional[float] = ..., auc: _Optional[float] = ..., weak: _Optional[bool] = ..., doubts: _Optional[_Iterable[str]] = ..., judge: _Optional[str] = ..., independent: _Optional[bool] = ..., evidence: _Optional[_Union[ConceptEvidence, _Mapping]] = ..., phrase: _Optional[str] = ..., place: _Optional[str] = ..., support: _Optional[float] = ...) -> None: ...
 
 class ConceptEvidence(_message.Message):
-    __slots__ = ("present", "absent", "auc", "average_precision", "within_class_auc")
+    __slots__ = ("present", "absent", "auc", "average_precision", "within_class_auc", "found", "precision")
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     ABSENT_FIELD_NUMBER: _ClassVar[int]
     AUC_FIELD_NUMBER: _ClassVar[int]
     AVERAGE_PRECISION_FIELD_NUMBER: _ClassVar[int]
     WITHIN_CLASS_AUC_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     present: int
     absent: int
     auc: float
     average_precision: float
     within_class_auc: float
-    def __init__(self, present: _Optional[int] = ..., absent: _Optional[int] = ..., auc: _Optional[float] = ..., average_precision: _Optional[float] = ..., within_class_auc: _Optional[float] = ...) -> None: ...
+    found: int
+    precision: float
+    def __init__(self, present: _Optional[int] = ..., absent: _Optional[int] = ..., auc: _Optional[float] = ..., average_precision: _Optional[float] = ..., within_class_auc: _Optional[float] = ..., found: _Optional[int] = ..., precision: _Optional[float] = ...) -> None: ...
 
 class ListExamplesRequest(_message.Message):
     __slots__ = ("model", "concept")
