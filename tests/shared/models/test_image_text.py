@@ -55,3 +55,18 @@ def test_regions_keep_each_colour_with_its_own_shape(embedded):
 def test_another_revision_of_the_model_is_refused():
     with pytest.raises(InputError, match="another revision"):
         ImageText(ImageTextModel(name=NAME, revision="0" * 40, precision="float32"), torch.device("cpu"))
+
+
+def test_a_place_is_embedded_as_what_lies_under_its_mask():
+    drawing, device = draw(["yellow star", "purple heart"], random.Random(0)), torch.device("cpu")
+    centres = (torch.arange(14) + 0.5) * 16
+    masks = [
+        ((centres > top) & (centres < bottom))[:, None] & (centres > left) & (centres < right)
+        for left, top, right, bottom in drawing.boxes.values()
+    ]
+    model = ImageText(identity(device), device)
+
+    (places,) = model.embed_places([drawing.image], torch.stack(masks).flatten(1)[None].float())
+
+    assert (places[:2] @ model.embed_texts(TEXTS).T).argmax(1).tolist() == [0, 1]
+    assert places[2] @ model.embed_images([drawing.image])[0, 0] > 0.999

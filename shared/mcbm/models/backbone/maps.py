@@ -17,9 +17,8 @@ from torch.nn import functional
 
 from mcbm.models.backbone.attention import attention_shares
 from mcbm.models.backbone.graph import INPUT, Graph, Node, Operand
-from mcbm.models.backbone.operations import ACTIVATIONS, COPIES
+from mcbm.models.backbone.operations import ACTIVATIONS, MOVES
 
-_MOVES = COPIES | {"permute", "transpose", "movedim", "expand", "expand_as"}
 _AVERAGES = {"mean", "sum", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "avg_pool1d", "avg_pool2d"}
 _MAXIMA = {"amax", "max", "adaptive_max_pool1d", "adaptive_max_pool2d", "max_pool1d", "max_pool2d"}
 _MAX_EXTRA_TOKENS = 8  # Class, distillation and register tokens, which come before the patches.
@@ -87,7 +86,7 @@ class _Walk:
             rows = tensor.reshape(self._images, -1, 1 if tensor.numel() == self._images else channels)
             return rows[:, min(token, rows.shape[1] - 1), None, None]
 
-        if node.kind in _MOVES | {"slice"}:
+        if node.kind in MOVES | {"slice"}:
             return shares
         if node.kind in ("linear", "conv2d"):
             weight: Tensor = self._values[args["weight"].name].flatten(1).float()

@@ -16,6 +16,7 @@ ACTIVATIONS = _names(
     relu6 selu sigmoid silu softplus sqrt square tanh threshold"""
 )
 COPIES = _names("alias clone contiguous reshape to _to_copy type_as")
+MOVES = COPIES | _names("permute transpose movedim expand expand_as")
 OPERATIONS = ACTIVATIONS | _names(
     """abs add addcmul bitwise_not cos div eq erf exp floor floor_divide ge gt le log log1p logical_and logical_not
     logical_or lt masked_fill maximum minimum mul ne neg reciprocal remainder round rsqrt rsub sign sin sub where

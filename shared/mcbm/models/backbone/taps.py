@@ -8,6 +8,7 @@ from torch import Tensor, cat
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from mcbm.models.backbone.graph import INPUT, Graph
+from mcbm.models.backbone.operations import MOVES
 
 SIDE = 14  # of the grid on which places are found, and heat maps drawn
 CELLS = SIDE * SIDE
@@ -30,12 +31,13 @@ def choose_taps(graph: Graph, size: tuple[int, int], computed: Collection[str]) 
     Only nodes that everything passes through are taken, which are the ends of a network's blocks. A backbone with no
     positions gives its features.
     """
-    names = [name for name in graph.nodes if name in computed]
-    layouts = {name: layout for name in _bottlenecks(graph) if (layout := _layout(graph.nodes[name].shape, size))}
-    spatial = [name for name in names if name in layouts]
-    if not spatial:
+    # What only rearranges a result adds nothing to it, and may put channels where positions are expected.
+    names = [name for name in _bottlenecks(graph) if name in computed and graph.nodes[name].kind not in MOVES]
+    grids = {name: layout[:2] for name in names if (layout := _layout(graph.nodes[name].shape, size))}
+    if not (spatial := list(grids)):
         return [[graph.output]]
-    *early, last = {layouts[name][:2]: name for name in spatial}.values()
+    ends = {grid: name for name, grid in grids.items()}
+    *early, last = (name for name in spatial if ends[grids[name]] == name)
     if not early:
         early = [name for name in dict.fromkeys(spatial[int(len(spatial) * at)] for at in _DEPTHS) if name != last]
     return [early[-_MOST_EARLY:], [last]] if early else [[last]]
