@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mcbm.artifacts.concepts import Concepts, Dictionary
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.label_table import LabelIndex
+from mcbm.artifacts.label_table import label_table
 from mcbm.artifacts.labels import ABSENT, PRESENT, Labels, some_of
 from mcbm.context import Context
 from mcbm.models.backbone.locator import OBJECT
@@ -17,6 +17,7 @@ from mcbm.services.cbm_trainer.layer.group import Learnt, learn_concepts
 from mcbm.settings.run import LayerSettings
 
 _SHRINKAGE = 1.0  # of the mean variance, in a trial
+_LEAST_ROWS = 4  # for a trial
 
 
 def learn_by_place(
@@ -28,11 +29,13 @@ def learn_by_place(
     settings: LayerSettings,
     context: Context,
 ) -> list[Learnt]:
+    if not labels:
+        return []
     places, learnt = _places(named, dictionary, features, labels, context), []
     for place in places.unique().tolist():
         sources = (places == place).nonzero()[:, 0]
-        own = (_renumbered(shards, sources) for shards in (labels, audits))
-        found = learn_concepts(len(sources), features.at(place), *own, settings, context)
+        own, audited = _renumbered(labels, sources), _renumbered(audits, sources)
+        found = learn_concepts(len(sources), features.at(place), own, audited, settings, context)
         learnt += [item._replace(source=int(sources[item.source]), place=place) for item in found]
     return sorted(learnt, key=lambda item: item.source)
 
@@ -52,20 +55,17 @@ def _places(
     open_ = torch.tensor([index for index, item in enumerate(named.concepts) if item.place is None], dtype=torch.long)
     if not len(open_):
         return places
-    everyone = range(len(open_))
-    table = LabelIndex(_renumbered(labels, open_), everyone).table(everyone)
-    train = torch.isin(table.rows, features.rows("train")).nonzero()[:SAMPLE, 0]
-    if len(train) < 4:
-        return places
-    aucs = torch.stack(
-        [
-            _trial(features.at(place).matrix.take(context.store, table.rows[train]), table.values[train])
-            for place in range(len(features.place_names))
-        ]
-    )
+    shards = _renumbered(labels, open_)
+    train = features.rows("train")
+    rows = train[torch.isin(train, torch.cat([train[:0], *(shard.rows for shard in shards)]))][:SAMPLE]
+    aucs = torch.zeros(len(features.place_names), len(open_))
+    if len(rows) >= _LEAST_ROWS:
+        table = label_table([some_of(shard, torch.isin(shard.rows, rows)) for shard in shards], 0, len(open_), rows)
+        for place in range(len(aucs)):
+            aucs[place] = _trial(features.at(place).matrix.take(context.store, rows), table.values)
     for column, source in enumerate(open_.tolist()):
         if units := named.concepts[source].units:
-            aucs[dictionary.place[units], column] += 1
+            aucs[dictionary.place[units], column] += 2  # more than any AUC
     places[open_] = aucs.argmax(0)
     return places
 

@@ -2,9 +2,13 @@
 
 A unit is narrower than its phrase: it finds one sort of black wing. So it is not asked to find every image that shows
 the phrase, only to show the phrase wherever it fires.
+
+A unit belongs to the last concept that lists it. Concepts with one name are one phrase, known by the first of them: a
+reviewer gives a unit a phrase by appending a concept, so that no other unit's name changes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -13,9 +17,11 @@ from torch import Tensor
 from mcbm.artifacts.concepts import Concept, Concepts, Dictionary
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.label_table import LabelIndex
-from mcbm.artifacts.labels import ABSENT, LEAST_SUPPORT, PRESENT, UNLABELLED, Labels, Standing, support
+from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Labels, Standing, support
 from mcbm.artifacts.model import ConceptCard, Evidence
 from mcbm.context import Context
+from mcbm.models.backbone.locator import SURROUNDINGS
+from mcbm.names import loosely
 from mcbm.services.cbm_trainer.layer.checks import LAY_DOUBT, unsupported
 from mcbm.services.cbm_trainer.layer.fitting import Linear
 from mcbm.services.cbm_trainer.layer.group import Learnt
@@ -25,21 +31,40 @@ _LEAST_IMAGES: dict[Standing, int] = {"person": 5, "model": 8, "lay model": 8}  
 _SAMPLE = 50_000  # images of each split
 
 
-class _Witness(NamedTuple):
-    """One labeller's answers, or its audit's."""
-
+class _Labeller(NamedTuple):
     name: str
     standing: Standing
     audit: bool
     answers: LabelIndex
 
 
-class Testimony(NamedTuple):
+class _Answers(NamedTuple):
+    """One labeller's, about one phrase."""
+
+    judge: str
+    standing: Standing
+    independent: bool
+    values: Tensor  # (images,), ternary
+    asked: Tensor  # (images,)
+
+
+class _View(NamedTuple):
+    """One labeller's, of a phrase where a unit fires."""
+
     judge: str
     standing: Standing
     independent: bool
     support: float
     evidence: Evidence | None
+
+
+class _Case(NamedTuple):
+    """All that decides whether a unit keeps its phrase."""
+
+    views: list[_View]
+    veto: tuple[str, str] | None  # the person who rejects the phrase as a whole, and why
+    lay: bool  # whether the images take a specialist
+    vouched: bool  # whether a reviewer gave it the phrase
 
 
 def unit_cards(
@@ -54,153 +79,193 @@ def unit_cards(
 ) -> list[ConceptCard]:
     """A card for each unit that is not banned. `taken` holds the concepts whose own detectors bear their bare names."""
     assert dictionary.place is not None
-    owners = {unit: source for source, concept in enumerate(named.concepts) for unit in concept.units}  # the last
-    banned = {*named.banned_units, *(unit for unit, source in owners.items() if named.concepts[source].banned)}
-    witnesses = list(_witnesses(labels, audits, len(named.concepts)))
-    detectors = {item.source: item for item in learnt}
-    heard = _hear(owners, named, dictionary, features, witnesses, detectors, context)
-    cards, taken = [], set(taken)
+    concepts, phrases = named.concepts, _phrases(named.concepts)
+    owners = {unit: source for source, concept in enumerate(concepts) for unit in concept.units}
+    banned = {*named.banned_units, *(unit for unit, source in owners.items() if concepts[source].banned)}
+    owners = {unit: source for unit, source in owners.items() if unit not in banned}
+    hearing = _Hearing(concepts, dictionary, features, list(_labellers(labels, audits, len(concepts))), learnt, context)
+    cases: dict[int, tuple[int, int, _Case]] = {}
+    for source, entries in phrases.items():
+        listed = [unit for entry in entries for unit in concepts[entry].units]
+        own = {unit: owners[unit] for unit in listed if owners.get(unit) in entries}
+        cases |= {unit: (source, listed.index(unit) + 2, case) for unit, case in hearing.cases(source, own).items()}
+
+    cards, taken, names = [], set(taken), {loosely(concepts[source].name) for source in phrases}
     for unit, place in enumerate(dictionary.place.tolist()):
         if unit in banned:
             continue
         card = ConceptCard(
             name=f"unnamed {unit + 1}",
             phrase=None,
-            kind="setting" if features.place_names[place] == "surroundings" else "",
+            kind="setting" if place == SURROUNDINGS else "",
             source=None,
             unit=unit,
             place=features.place_names[place],
             prevalence=0,
             auc=None,
         )
-        if (source := owners.get(unit)) is not None:
-            concept = named.concepts[source]
-            card = _decided(card, source, concept, heard[unit], detectors.get(source))
-            if card.phrase is not None:
-                name = f"{concept.name} ({concept.units.index(unit) + 2})" if source in taken else concept.name
-                card = card.model_copy(update={"name": name})
-                taken.add(source)
-        cards.append(card)
+        if unit in cases:
+            source, number, case = cases[unit]
+            card = _decided(card, source, concepts[source], case)
+        if card.phrase is None:
+            name = _unique(card.name, names)
+        else:
+            name = _unique(f"{card.phrase} ({number})", names) if source in taken else card.phrase
+            taken.add(source)
+        names.add(loosely(name))
+        cards.append(card.model_copy(update={"name": name}))
     return cards
 
 
-def _decided(
-    card: ConceptCard, source: int, concept: Concept, heard: Sequence[Testimony], detector: Learnt | None
-) -> ConceptCard:
-    """A person outranks models, and among models the least convinced decides. A lay model has no say."""
-    people = [item for item in heard if item.standing == "person"]
-    able = people or [item for item in heard if item.standing == "model"]
-    vetoed = detector and detector.finding.standing == "person" and detector.finding.failure
+def _phrases(concepts: Sequence[Concept]) -> dict[int, list[int]]:
+    """The concepts that are not banned, under the first that has their name."""
+    by_name: dict[str, list[int]] = {}
+    for source, concept in enumerate(concepts):
+        if not concept.banned:
+            by_name.setdefault(loosely(concept.name), []).append(source)
+    return {entries[0]: entries for entries in by_name.values()}
+
+
+def _unique(name: str, names: set[str]) -> str:
+    """A vocabulary or an LLM may have a phrase that reads like a unit's name."""
+    return next(free for marks in count() if loosely(free := name + "'" * marks) not in names)
+
+
+def _decided(card: ConceptCard, source: int, concept: Concept, case: _Case) -> ConceptCard:
+    """A person outranks models, and among equals the least convinced decides. A lay model has no say."""
+    people, models = ([view for view in case.views if view.standing == standing] for standing in ("person", "model"))
     update: dict[str, object] = {"source": source}
-    doubt: str | None = LAY_DOUBT if heard else "too few labelled images show where it is found"
-    if able:
-        least = min(able, key=lambda item: item.support)
-        shown = least if least.support < LEAST_SUPPORT else max(able, key=lambda item: item.independent)
-        update |= {name: getattr(shown, name) for name in ("judge", "independent", "support", "evidence")}
+    doubt: str | None = None
+    if case.veto and not people:
+        update["judge"], doubt = case.veto
+    elif able := people or models:
+        least = min(able, key=lambda view: view.support)
         doubt = unsupported(least.judge, least.support)
-    if vetoed and not people:
-        doubt = vetoed
-    # Where no labeller can judge, a reviewer's word stands, and says that it is only that.
-    on_trust = concept.renamed and not able and not vetoed and any(item.standing == "lay model" for item in heard)
-    if on_trust:
+        shown = least if doubt else max(able, key=lambda view: view.independent)
+        update |= {name: getattr(shown, name) for name in ("judge", "independent", "support", "evidence")}
+    elif case.lay and case.vouched:
         update |= {"weak": True, "doubts": ["a reviewer named it, and no labels confirm the name"]}
-    if doubt is None or on_trust:
-        return card.model_copy(update=update | {"phrase": concept.name, "kind": concept.kind})
+    else:
+        doubt = LAY_DOUBT if case.lay else "too few labelled images show where it is found"
+    if doubt is None:
+        return card.model_copy(update=update | {"phrase": concept.name, "kind": concept.kind or card.kind})
     return card.model_copy(update=update | {"suggestion": concept.name, "doubts": [doubt], "independent": False})
 
 
-def _witnesses(labels: Sequence[Labels], audits: Sequence[Labels], concepts: int) -> Iterator[_Witness]:
+def _labellers(labels: Sequence[Labels], audits: Sequence[Labels], concepts: int) -> Iterator[_Labeller]:
     for audit, shards in ((False, labels), (True, audits)):
         for name in dict.fromkeys(shard.annotator for shard in shards):
             own = [shard for shard in shards if shard.annotator == name]
-            yield _Witness(name, own[0].standing, audit, LabelIndex(own, range(concepts)))
+            yield _Labeller(name, own[0].standing, audit, LabelIndex(own, range(concepts)))
 
 
-def _hear(
-    owners: Mapping[int, int],
-    named: Concepts,
-    dictionary: Dictionary,
-    features: Features,
-    witnesses: Sequence[_Witness],
-    detectors: Mapping[int, Learnt],
-    context: Context,
-) -> dict[int, list[Testimony]]:
-    """What each labeller says of each unit's phrase, on the images where the unit fires."""
-    assert dictionary.place is not None
-    rows = torch.cat([features.rows(split, _SAMPLE) for split in SPLITS]).sort().values
-    test, heard = features.splits[rows] == SPLITS.index("test"), {}
-    answers = {source: _answers(source, named.concepts[source], witnesses, rows) for source in set(owners.values())}
-    stand_ins = _found_by_detectors(detectors, features, rows, context)
-    for place in dictionary.place.unique().tolist():
-        units = [unit for unit in (dictionary.place == place).nonzero()[:, 0].tolist() if unit in owners]
-        values = features.at(place).matrix.take(context.store, rows)
-        strengths = Linear(dictionary.encoder[units], dictionary.encoder_bias[units])(values).relu_()
-        for unit, strength in zip(units, strengths.T, strict=True):
-            source, fires = owners[unit], (strength > 0).nonzero()[:, 0]
-            own = [(*who, said[fires], asked[fires]) for *who, said, asked in answers[source]]
-            heard[unit] = [item for one in own if (item := _testimony(*one, strength[fires], test[fires]))]
-            # An LLM labels few images, so the detector that learnt from its labels speaks for it on the others.
-            if not heard[unit] and source in detectors and not (finding := detectors[source].finding).failure:
-                said = stand_ins[source][fires]
-                standing: Standing = "lay model" if finding.standing == "lay model" else "model"
-                item = _testimony(
-                    finding.judge, standing, False, said, said != UNLABELLED, strength[fires], test[fires]
-                )
-                heard[unit] = [item._replace(evidence=None)] if item else []
-    return heard
+class _Hearing:
+    """What each labeller says of a phrase, on the images where each of its units fires."""
 
+    def __init__(
+        self,
+        concepts: Sequence[Concept],
+        dictionary: Dictionary,
+        features: Features,
+        labellers: Sequence[_Labeller],
+        learnt: Sequence[Learnt],
+        context: Context,
+    ) -> None:
+        self._concepts, self._labellers = concepts, labellers
+        self._detectors = {item.source: item for item in learnt}
+        self._rows = torch.cat([features.rows(split, _SAMPLE) for split in SPLITS]).sort().values
+        self._test = features.splits[self._rows] == SPLITS.index("test")
+        # Where each unit and each detector fires, and how strongly. Both are sparse, and the features are not.
+        assert dictionary.place is not None
+        places = dictionary.place.tolist() + [item.place for item in learnt]
+        weight = torch.cat([dictionary.encoder, *(item.weight[None] for item in learnt)])
+        bias = torch.cat([dictionary.encoder_bias, *(item.bias[None] for item in learnt)])
+        found: dict[int, tuple[Tensor, Tensor]] = {}
+        for place in set(places):
+            own = [index for index, its in enumerate(places) if its == place]
+            layer, logits = Linear(weight[own], bias[own]), torch.empty(len(self._rows), len(own))
+            for positions, block in features.at(place).matrix.blocks(context.store, self._rows):
+                logits[positions] = layer(block)
+            for index, column in zip(own, logits.T, strict=True):
+                found[index] = (fires := (column > 0).nonzero()[:, 0]), column[fires]
+        self._units = [found[unit] for unit in range(len(dictionary.place))]
+        self._detected = {item.source: found[index][0] for index, item in enumerate(learnt, len(self._units))}
 
-def _answers(
-    source: int, concept: Concept, witnesses: Sequence[_Witness], rows: Tensor
-) -> list[tuple[str, Standing, bool, Tensor, Tensor]]:
-    """Each witness of a concept's present name: who it is, its answers on `rows`, and where it was asked."""
-    tables = [(witness, witness.answers.table(range(source, source + 1))) for witness in witnesses]
-    tables = [(witness, table) for witness, table in tables if len(table.rows)]
-    teachers, found = {witness.name for witness, _ in tables if not witness.audit}, []
-    for witness, table in tables:
-        person = witness.standing == "person"
-        if concept.renamed and not (person or witness.audit):
-            continue
-        # Labelling rounds pick the hardest images, and a person's blank is no answer.
-        fair = table.values != UNLABELLED if person else table.targeted | table.random
-        inside = torch.isin(table.rows, rows) & fair[:, 0]
-        said, asked = torch.full(rows.shape, UNLABELLED, dtype=torch.int8), torch.zeros(rows.shape, dtype=torch.bool)
-        places = torch.searchsorted(rows, table.rows[inside])
-        said[places], asked[places] = table.values[inside, 0], True
-        independent = person or (bool(teachers) and witness.name not in teachers)
-        found.append((witness.name, witness.standing, independent, said, asked))
-    return found
+    def cases(self, source: int, owners: Mapping[int, int]) -> dict[int, _Case]:
+        """`owners` gives each unit of the phrase `source` the concept that lists it."""
+        if not owners:
+            return {}
+        answers = {entry: self._answers(entry) for entry in {source, *owners.values()}}
+        veto, cases = self._veto(source, list(owners), answers[source]), {}
+        for unit, owner in owners.items():
+            own = [item for entry in dict.fromkeys((source, owner)) for item in answers[entry]]
+            views = self._views(own, *self._units[unit])
+            if not views:
+                views = [
+                    view._replace(evidence=None) for view in self._views(self._stand_in(source), *self._units[unit])
+                ]
+            lay = any(item.standing == "lay model" for item in own)
+            cases[unit] = _Case(views, veto, lay, vouched=self._concepts[owner].renamed)
+        return cases
 
+    def _answers(self, source: int) -> list[_Answers]:
+        """Those about a concept's present name."""
+        tables = [(labeller, labeller.answers.table(range(source, source + 1))) for labeller in self._labellers]
+        tables = [(labeller, table) for labeller, table in tables if len(table.rows)]
+        teachers, found = {labeller.name for labeller, _ in tables if not labeller.audit}, []
+        for labeller, table in tables:
+            person = labeller.standing == "person"
+            if self._concepts[source].renamed and not (person or labeller.audit):
+                continue
+            # Labelling rounds pick the hardest images, and a person's blank is no answer.
+            fair = table.values != UNLABELLED if person else table.targeted | table.random
+            inside = torch.isin(table.rows, self._rows) & fair[:, 0]
+            values, asked = torch.full(self._rows.shape, UNLABELLED, dtype=torch.int8), torch.zeros_like(self._test)
+            positions = torch.searchsorted(self._rows, table.rows[inside])
+            values[positions], asked[positions] = table.values[inside, 0], True
+            independent = person or (bool(teachers) and labeller.name not in teachers)
+            found.append(_Answers(labeller.name, labeller.standing, independent, values, asked))
+        return found
 
-def _testimony(
-    judge: str, standing: Standing, independent: bool, said: Tensor, asked: Tensor, strength: Tensor, test: Tensor
-) -> Testimony | None:
-    """From the images on which a unit fires. Test images only give the evidence that is reported."""
-    if (counted := asked & ~test).sum() < _LEAST_IMAGES[standing]:
+    def _stand_in(self, source: int) -> list[_Answers]:
+        """An LLM labels few images, so the detector that learnt from its labels speaks for it on the others."""
+        if source not in self._detectors or (finding := self._detectors[source].finding).failure:
+            return []
+        values = torch.full(self._rows.shape, ABSENT, dtype=torch.int8).index_fill_(0, self._detected[source], PRESENT)
+        standing: Standing = "lay model" if finding.standing == "lay model" else "model"
+        return [_Answers(finding.judge, standing, False, values, torch.ones_like(self._test))]
+
+    def _veto(self, source: int, units: Sequence[int], answers: Sequence[_Answers]) -> tuple[str, str] | None:
+        """A person judges a phrase by its detector, or failing that, by where any of its units fires."""
+        if source in self._detectors and (finding := self._detectors[source].finding).standing == "person":
+            return (finding.judge, finding.failure) if finding.failure else None
+        if people := [item for item in answers if item.standing == "person"]:
+            fires = torch.cat([self._units[unit][0] for unit in units]).unique()
+            for view in self._views(people, fires, torch.ones(len(fires))):
+                if reason := unsupported(view.judge, view.support):
+                    return view.judge, reason
         return None
-    share = float(support(strength[counted, None], said[counted, None]))
-    tested = said[asked & test]
-    present, absent = int((tested == PRESENT).sum()), int((tested == ABSENT).sum())
-    evidence = Evidence(
+
+    def _views(self, answers: Sequence[_Answers], fires: Tensor, strength: Tensor) -> list[_View]:
+        """Of those who saw enough of the images `fires`. Test images only give the evidence that is reported."""
+        test, views = self._test[fires], []
+        for item in answers:
+            values, asked = item.values[fires], item.asked[fires]
+            if (counted := asked & ~test).sum() >= _LEAST_IMAGES[item.standing]:
+                share = float(support(strength[counted, None], values[counted, None]))
+                views.append(_View(item.judge, item.standing, item.independent, share, _evidence(values[asked & test])))
+        return views
+
+
+def _evidence(values: Tensor) -> Evidence:
+    """From the answers on the test images where a unit fires."""
+    present = int((values == PRESENT).sum())
+    return Evidence(
         present=present,
-        absent=absent,
+        absent=int((values == ABSENT).sum()),
         auc=None,
         average_precision=None,
         within_class_auc=None,
-        found=len(tested),
-        precision=present / len(tested) if len(tested) else None,
+        found=len(values),
+        precision=present / len(values) if len(values) else None,
     )
-    return Testimony(judge, standing, independent, share, evidence)
-
-
-def _found_by_detectors(
-    detectors: Mapping[int, Learnt], features: Features, rows: Tensor, context: Context
-) -> dict[int, Tensor]:
-    """Each phrase's own detector as a labeller of `rows`."""
-    found = {}
-    for place in {item.place for item in detectors.values() if item.place is not None}:
-        values = features.at(place).matrix.take(context.store, rows)
-        for source, item in detectors.items():
-            if item.place == place:
-                found[source] = torch.where(values @ item.weight + item.bias > 0, PRESENT, ABSENT).to(torch.int8)
-    return found
