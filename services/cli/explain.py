@@ -19,7 +19,8 @@ def explain(
     tau: Annotated[float | None, Option(metavar="SHARE", help="Contributions to cover.  [default: 0.95]")] = None,
     scores: Annotated[bool, Option("--scores", help="Add every concept's score.")] = False,
     interventions: Annotated[
-        list[str] | None, Option("--set", metavar="CONCEPT=present|absent", help="Overrule the model. Repeatable.")
+        list[str] | None,
+        Option("--set", metavar="CONCEPT=present|absent", help="Overrule a concept or a phrase. Repeatable."),
     ] = None,
     versus: Annotated[str | None, Option(metavar="CLASS", help="Explain why the prediction is not this class.")] = None,
     why: Annotated[str | None, Option(metavar="CLASS", help="Compare this class, not the prediction.")] = None,
@@ -31,7 +32,8 @@ def explain(
 
     gc.disable()  # Importing torch is most of this command, and makes many objects but no garbage.
     from mcbm.numerics.cpus import follow_cpu_quota
-    from mcbm.services.cli.contribution_bars import print_explanation
+    from mcbm.services.cli.contribution_bars import print_explanation, print_key
+    from mcbm.services.inference.explanation import Contribution
     from mcbm.services.inference.predictor import load
     from mcbm.services.inference.render.files import ExampleFolder, HeatMapFolder
 
@@ -51,6 +53,7 @@ def explain(
     )
     map_folder = heat_maps and HeatMapFolder(heat_maps)
     example_folder = examples and ExampleFolder(examples, predictor)
+    listed: dict[int, Contribution] = {}
     failed = False
     for path, result in zip(paths, results, strict=True):
         if isinstance(result, McbmError):
@@ -65,6 +68,8 @@ def explain(
             echo(result.to_json().encode())  # JSON is UTF-8, whatever the terminal's encoding
         else:
             print_explanation(result)
+            listed |= result.listed()
+    print_key(listed.values(), examples)
     if failed:
         raise Exit(1)
 

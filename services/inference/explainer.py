@@ -29,6 +29,7 @@ class _Reading(NamedTuple):
     probabilities: list[float]  # by class, after interventions
     black_box: list[float]  # by class
     novelty: float
+    interventions: list[tuple[int, bool]]  # a concept, and whether it is to be present
 
 
 class Explainer:
@@ -38,6 +39,7 @@ class Explainer:
         self._name, self._version, self._classes = name, version, model.classes
         self._names = [card.name for card in model.concepts]
         self._phrases = [card.phrase for card in model.concepts]
+        self._places = [card.place for card in model.concepts]
         self._weak = [card.weak for card in model.concepts]
         self._head: list[Weights] = [{} for _ in model.classes]
         used = model.head_weight != 0
@@ -49,7 +51,8 @@ class Explainer:
     def explain(self, inputs: Sequence[Input], activations: Activations, question: Question) -> list[Explanation]:
         model, features = self._model, activations.features.double()
         logits = model.logits(activations.inputs.double())
-        used = self._intervened(logits, question) if question.interventions else logits
+        settings = [self._settings(own, question) for own in logits]
+        used = torch.stack(list(map(self._intervened, logits, settings))) if question.interventions else logits
         scores = model.scores(used)
         columns = (
             logits,
@@ -59,7 +62,7 @@ class Explainer:
             _softmax(features, model.black_box_weight, model.black_box_bias),
             model.novelty(activations.features),
         )
-        readings = list(map(_Reading, *(column.tolist() for column in columns)))
+        readings = list(map(_Reading, *(column.tolist() for column in columns), settings))
         answers = [self._answer(image, reading, question) for image, reading in zip(inputs, readings, strict=True)]
         if question.interventions:
             untouched = _softmax(model.scores(logits), model.head_weight, model.head_bias).tolist()
@@ -70,13 +73,20 @@ class Explainer:
                 answer["heat_maps"] = self._heat_maps(answer, reading, activations, image)
         return [Explanation.model_validate(answer) for answer in answers]
 
-    def _intervened(self, logits: Tensor, question: Question) -> Tensor:
+    def _settings(self, logits: Tensor, question: Question) -> list[tuple[int, bool]]:
+        """For one image's logits, (concepts,)."""
+        if not question.interventions:
+            return []
+        nearness = (logits / self._model.when_present).tolist()
+        return sorted((max(group, key=nearness.__getitem__), present) for group, present in question.interventions)
+
+    def _intervened(self, logits: Tensor, settings: list[tuple[int, bool]]) -> Tensor:
         """A concept that is already present, or at least as clearly absent as is typical, keeps its own logit."""
-        concepts, states = map(torch.tensor, zip(*question.interventions, strict=True))
-        own = logits[:, concepts]
+        concepts, states = map(torch.tensor, zip(*settings, strict=True))
+        own = logits[concepts]
         present = torch.where(own > 0, own, self._model.when_present[concepts])
         absent = torch.minimum(own, self._model.when_absent[concepts])
-        return logits.index_copy(1, concepts, torch.where(states, present, absent))
+        return logits.index_copy(0, concepts, torch.where(states, present, absent))
 
     def _answer(self, image: Input, reading: _Reading, question: Question) -> Fields:
         probabilities = reading.probabilities
@@ -109,11 +119,12 @@ class Explainer:
                 {
                     "concept_id": concept,
                     "name": self._names[concept],
+                    "phrase": self._phrases[concept],
                     "present": present,
                     "found": reading.logits[concept] > 0,
                     "changed": reading.used[concept] != reading.logits[concept],
                 }
-                for concept, present in question.interventions
+                for concept, present in reading.interventions
             ]
         if question.why is not None or question.versus is not None:
             answer["contrast"] = self._contrast(reading, question)
@@ -134,6 +145,7 @@ class Explainer:
                     "concept_id": concept,
                     "name": self._names[concept],
                     "phrase": self._phrases[concept],
+                    "place": self._places[concept],
                     "score": score,
                     "weight": weight,
                     "contribution": score * weight,

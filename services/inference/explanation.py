@@ -1,8 +1,9 @@
 """An explained prediction, as every interface returns it."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -10,10 +11,21 @@ if TYPE_CHECKING:
     from mcbm.services.inference.reading import Source
 
 
-class Contribution(BaseModel):
+class Concept(BaseModel):
     concept_id: int
     name: str = Field(description="Unique in the model")
     phrase: str | None = Field(description="What it claims to see; null if it is unnamed. Several may share one")
+
+    # With a return type, pydantic would put that in the schema, in place of the fields.
+    @model_serializer(mode="wrap")
+    def _with_null_phrase(self, serialise: SerializerFunctionWrapHandler, asked: SerializationInfo):  # type: ignore[no-untyped-def]
+        """Other fields that are None may be left out, but a reader would take the name for a missing phrase."""
+        fields = serialise(self)
+        return fields | {"phrase": None} if asked.exclude_none and self.phrase is None else fields
+
+
+class Contribution(Concept):
+    place: str = Field(description="Where it looks: `object`, `surroundings` or a part. Empty if that has no name")
     score: float = Field(description="How strongly the image shows the concept")
     weight: float = Field(description="What one unit of score adds to this class's logit")
     contribution: float = Field(description="score × weight")
@@ -22,11 +34,6 @@ class Contribution(BaseModel):
     present: bool = Field(description="Whether the concept is in the image: as the model finds, unless `intervened`")
     weak: bool = Field(description="The evidence that the concept means what its name says is weak")
     intervened: bool = Field(description="The caller's intervention changed this concept")
-
-    @model_serializer(mode="wrap")
-    def _with_phrase(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # keeps the schema
-        """Other fields that are None are left out, but a null phrase says something."""
-        return serialise(self) | {"phrase": self.phrase}
 
 
 class Breakdown(BaseModel):
@@ -80,9 +87,7 @@ class Box(BaseModel):
     bottom: float
 
 
-class Intervention(BaseModel):
-    concept_id: int
-    name: str
+class Intervention(Concept):
     present: bool
     found: bool = Field(description="Whether the model itself finds the concept")
     changed: bool = Field(description="False if the concept was already so, and kept its own score")
@@ -95,12 +100,12 @@ class HeatMap(BaseModel):
     name: str
     rows: int
     columns: int
-    values: list[float] = Field(description="Row by row. 0 is the image's average or less, and 1 its strongest place")
+    values: list[float] = Field(description="Row by row. 0 adds nothing to the score, and 1 adds most")
 
 
 class Explanation(BaseModel):
-    # A slot, not a private attribute: it costs nothing to create, and takes no part in `==`.
-    __slots__ = ("_seen",)
+    # Slots, not private attributes: they cost nothing to create, and take no part in `==`.
+    __slots__ = ("_examples", "_seen")
 
     image: str
     model: str
@@ -120,6 +125,11 @@ class Explanation(BaseModel):
         None, description="On request: one for each concept that is found or listed, if the backbone has positions"
     )
 
+    def listed(self) -> dict[int, Contribution]:
+        """One contribution of each concept that any of the sums lists, by its id, in their order."""
+        sums = [*self.predictions, *([self.contrast] if self.contrast else [])]
+        return {item.concept_id: item for part in sums for item in part.contributions}
+
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True)
 
@@ -129,14 +139,15 @@ class Explanation(BaseModel):
 
         return overlay_of(self, image, concept)
 
-    def remember(self, pixels: Any) -> None:
-        """Keep what the model saw, for a notebook to show."""
+    def remember(self, pixels: Any, examples: Callable[[int], list[bytes]]) -> None:
+        """Keep what the model saw, and the way to a concept's example images, for a notebook to show."""
         object.__setattr__(self, "_seen", pixels)
+        object.__setattr__(self, "_examples", examples)
 
     def _repr_svg_(self) -> str:
         from mcbm.services.inference.render.svg import picture
 
-        return picture(self, getattr(self, "_seen", None))
+        return picture(self, getattr(self, "_seen", None), getattr(self, "_examples", None))
 
 
 class BatchResult(BaseModel):

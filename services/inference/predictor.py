@@ -1,9 +1,9 @@
 """The one way from an image to an explanation, behind every interface."""
 
-import functools
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -19,9 +19,11 @@ from mcbm.models.backbone.locator import Locator
 from mcbm.models.backbone.runtime import Activations, Backbone
 from mcbm.numerics.device import best_device, best_precision
 from mcbm.run_folder import RunFolder
+from mcbm.services.inference.examples import Examples
 from mcbm.services.inference.explainer import Explainer
 from mcbm.services.inference.explanation import Explanation
-from mcbm.services.inference.question import Names, Options, Question, resolve
+from mcbm.services.inference.names import ConceptNames, Names
+from mcbm.services.inference.question import Options, Question, resolve
 from mcbm.services.inference.reading import Input, Source, as_text, name_of, read
 from mcbm.services.inference.render.overlay import as_jpeg
 from mcbm.store import Ref
@@ -41,13 +43,16 @@ class Predictor:
         self.model, self.name, self.version = model, as_text(name), ref.digest[:12] if ref else ""
         self.classes = model.classes
         self.concepts = [card.name for card in model.concepts]
+        self.phrases = [card.phrase for card in model.concepts]
         device = best_device()
         precision = best_precision(device) if model.precision == "bfloat16" else model.precision
         self.backbone = Backbone(model.backbone, model.backbone_blob, device, precision)
         self._locator = Locator.from_bytes(model.locator, device) if model.locator else None
         self._explainer = Explainer(model, self.name, self.version)
-        self._concepts, self._classes = Names("concept", self.concepts, ids=True), Names("class", self.classes)
-        self._gallery = gallery and functools.cache(gallery)
+        self._concepts, self._classes = ConceptNames(model.concepts), Names("class", self.classes)
+        # Not `self.see`: in a cycle, a server's replaced model would hold its memory until a full collection.
+        see = partial(self.backbone.run, maps=True, locator=self._locator)
+        self._examples = gallery and Examples(model, gallery, see)
 
     def __repr__(self) -> str:
         return f"<Predictor {self.name!r}: {len(self.classes)} classes, {len(self.concepts)} concepts>"
@@ -60,7 +65,8 @@ class Predictor:
             tau: the share of the contributions that the listed concepts must cover. By default, as in training.
             scores: also return every concept's score, and which concepts are present.
             heat_maps: also return where each concept is. `Explanation.overlay` draws one.
-            set: interventions, such as `{"red crown": "absent"}`. A concept is a name or an id.
+            set: interventions, such as `{"red crown": "absent"}`. A concept is a name, an id or a phrase.
+                A phrase that is set absent switches off every concept that has it.
             versus: also explain why the prediction is not this class.
             why: the class to compare with `versus`, if not the prediction.
         """
@@ -68,7 +74,7 @@ class Predictor:
         if isinstance(item := self.read(image), McbmError):
             raise item
         (explanation,) = self.answer([item], [question])
-        explanation.remember(item.pixels)
+        explanation.remember(item.pixels, self.example_files)
         return explanation
 
     def explain_all(self, images: Iterable[Source], **options: Unpack[Options]) -> Iterator[Explanation | McbmError]:
@@ -84,15 +90,15 @@ class Predictor:
                 answers = iter(self.answer(inputs, [question] * len(inputs)))
                 yield from (next(answers) if isinstance(item, Input) else item for item in batch)
 
-    def examples(self, concept: str | int) -> list[Image.Image]:
-        """The training images that show a concept most clearly."""
-        return [Image.open(io.BytesIO(jpeg)) for jpeg in self.example_files(concept)]
+    def examples(self, concept: str | int, *, marked: bool = True) -> list[Image.Image]:
+        """A concept's clearest training images. If it reads a place, its heat map is `marked` on them."""
+        return [Image.open(io.BytesIO(jpeg)) for jpeg in self.example_files(concept, marked=marked)]
 
-    def example_files(self, concept: str | int) -> list[bytes]:
+    def example_files(self, concept: str | int, *, marked: bool = True) -> list[bytes]:
         index = self.concept_id(concept)
-        if self._gallery is None:
+        if self._examples is None:
             raise NotFoundError(f"The model {self.name} came without example images.")
-        return self._gallery().of(index)
+        return self._examples.files(index, marked=marked)
 
     def concept_id(self, concept: str | int) -> int:
         return self._concepts.index(concept)

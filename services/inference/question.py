@@ -1,16 +1,17 @@
 """What a caller asks about an image, checked against a model."""
 
-import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from mcbm.errors import InputError, NotFoundError
-from mcbm.names import loosely
+from mcbm.errors import InputError
+from mcbm.services.inference.names import SHOWN, ConceptNames, Names
 
 State = bool | Literal["present", "absent"]
 _STATES: dict[object, bool] = {"present": True, "absent": False, True: True, False: False}
-_SHOWN = 80  # characters of a caller's text that a message repeats
+
+Setting = tuple[tuple[int, ...], bool]
+"""A concept, and whether it is to be present. Of several, the one that is set is the nearest to being found."""
 
 
 class Options(TypedDict, total=False):
@@ -33,43 +34,12 @@ class Question:
     tau: float
     scores: bool
     heat_maps: bool
-    interventions: tuple[tuple[int, bool], ...]  # a concept, and whether it is to be present
+    interventions: tuple[Setting, ...]
     why: int | None
     versus: int | None
 
 
-class Names:
-    """Finds a class or a concept as a person types it: exactly, or else in any letter case and spacing."""
-
-    def __init__(self, kind: str, names: Sequence[str], *, ids: bool = False) -> None:
-        self._kind, self._names = kind, names
-        self._exact = {str(index): index for index in range(len(names)) if ids}
-        self._exact |= {name: index for index, name in enumerate(names)}
-        self._loose: dict[str, list[int]] = {}
-        for index, name in enumerate(names):
-            self._loose.setdefault(loosely(name), []).append(index)
-        self._ids = ids
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def index(self, name: str | int) -> int:
-        if self._ids and isinstance(name, int) and 0 <= name < len(self):
-            return name
-        text = str(name)
-        if text in self._exact:
-            return self._exact[text]
-        if len(found := self._loose.get(loosely(text), [])) == 1:
-            return found[0]
-        close = difflib.get_close_matches(loosely(text[:_SHOWN]), self._loose, 3, 0.5)
-        offered = [self._names[index] for key in close for index in self._loose[key]] or self._names[:3]
-        raise NotFoundError(
-            f"The model has no {self._kind} {text[:_SHOWN]!r}. Use one of its {len(self)}, such as "
-            f"{' or '.join(map(repr, offered))}."
-        )
-
-
-def resolve(options: Options, concepts: Names, classes: Names, default_tau: float) -> Question:
+def resolve(options: Options, concepts: ConceptNames, classes: Names, default_tau: float) -> Question:
     if unknown := options.keys() - Options.__optional_keys__:
         raise InputError(f"There is no option {min(unknown)!r}. Use {', '.join(Options.__annotations__)}.")
     top_k, tau = options.get("top_k", 1), options.get("tau")
@@ -93,24 +63,47 @@ def resolve(options: Options, concepts: Names, classes: Names, default_tau: floa
     )
 
 
-def _interventions(given: Mapping[Any, State] | Iterable[str], concepts: Names) -> tuple[tuple[int, bool], ...]:
+def _interventions(given: Mapping[Any, State] | Iterable[str], concepts: ConceptNames) -> tuple[Setting, ...]:
+    """What is said of one concept outranks what is said of its phrase."""
+    states: dict[tuple[int, ...], bool] = {}  # by the concepts that are spoken of
+    asked = [(name, concepts.meant(name), present) for name, present in _states(given)]
+    for name, (concept, claiming), present in asked:
+        if states.setdefault(claiming if concept is None or claiming else (concept,), present) != present:
+            raise _contradiction(name)
+    settings: dict[tuple[int, ...], bool] = {group: present for group, present in states.items() if len(group) == 1}
+    for name, (concept, claiming), present in asked:
+        if not present:
+            for member in claiming:
+                settings.setdefault((member,), False)
+        elif concept is not None:
+            if not settings.setdefault((concept,), True):
+                raise _contradiction(name)
+        elif not any(settings.get((member,)) for member in claiming):
+            if not (free := tuple(member for member in claiming if (member,) not in settings)):
+                raise _contradiction(name)
+            settings[free] = True
+    return tuple(sorted(settings.items()))
+
+
+def _contradiction(name: object) -> InputError:
+    return InputError(f"The concept {name!r} is set both present and absent. Choose one.")
+
+
+def _states(given: Mapping[Any, State] | Iterable[str]) -> Iterator[tuple[Any, bool]]:
     pairs: Iterable[tuple[Any, object]]
     if isinstance(given, Mapping):
         pairs = given.items()
     else:
         pairs = (_split(text) for text in ([given] if isinstance(given, str) else given))
-    states: dict[int, bool] = {}
     for name, state in pairs:
         present = _STATES.get(state.strip().lower() if isinstance(state, str) else state)
         if present is None:
-            raise InputError(f"A concept cannot be set to {str(state)[:_SHOWN]!r}. Use present or absent.")
-        if states.setdefault(concepts.index(name), present) != present:
-            raise InputError(f"The concept {name!r} is set both present and absent. Choose one.")
-    return tuple(sorted(states.items()))
+            raise InputError(f"A concept cannot be set to {str(state)[:SHOWN]!r}. Use present or absent.")
+        yield name, present
 
 
 def _split(text: str) -> tuple[str, str]:
     name, sign, state = text.rpartition("=")
     if not sign:
-        raise InputError(f"{text[:_SHOWN]!r} sets nothing. Write CONCEPT=present or CONCEPT=absent.")
+        raise InputError(f"{text[:SHOWN]!r} sets nothing. Write CONCEPT=present or CONCEPT=absent.")
     return name, state

@@ -2,7 +2,8 @@ import pytest
 
 import mcbm
 from mcbm.services.inference.serving.sources import RunSource
-from tests.inference.live import live
+from tests.inference.live import live, publish_changed
+from tests.inference.relabelled import relabelled
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +20,12 @@ def paths(sample_data):
 @pytest.fixture(scope="session")
 def photo(paths):
     return paths[0].read_bytes()
+
+
+@pytest.fixture(scope="session")
+def relabelled_run(sample_run, predictor, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("relabelled") / "shapes"
+    return publish_changed(sample_run, folder, concepts=relabelled(predictor.model))
 
 
 @pytest.fixture(scope="module")

@@ -78,6 +78,15 @@ def assert_same(ours, theirs, path="answer"):
         assert ours == theirs, (path, ours, theirs)
 
 
+def without_null_phrases(answer):
+    """Protocol buffers leave an unnamed concept's phrase unset."""
+    if isinstance(answer, list):
+        return list(map(without_null_phrases, answer))
+    if not isinstance(answer, dict):
+        return answer
+    return {key: without_null_phrases(value) for key, value in answer.items() if (key, value) != ("phrase", None)}
+
+
 def without_empty(answer):
     """Protocol buffers cannot tell an empty list or map from one that was not asked for."""
     return {key: value for key, value in answer.items() if value not in ([], {})}

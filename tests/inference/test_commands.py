@@ -118,5 +118,6 @@ def test_an_archive_holds_the_current_model_and_nothing_else(sample_run, tmp_pat
     assert path == str(run / "my_run.mar")
     with zipfile.ZipFile(path) as archive:
         objects = [name for name in archive.namelist() if name.startswith("objects/") and "." in name]
-        assert sorted(name.rpartition(".")[2] for name in objects) == ["bin", "json", "safetensors"]
+        # The backbone and the locator, the manifest, and the tensors.
+        assert sorted(name.rpartition(".")[2] for name in objects) == ["bin", "bin", "json", "safetensors"]
         assert json.loads(archive.read(next(name for name in objects if name.endswith("json"))))["fields"]["tau"] != 0.5

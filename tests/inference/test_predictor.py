@@ -13,9 +13,9 @@ from mcbm.services.inference.predictor import Predictor
 from tests.inference.live import assert_same, encoded
 
 
-def features_of(predictor, photo):
+def seen(predictor, photo):
     pixels = predictor.model.backbone.preprocess.pixels(decode(photo))
-    return predictor.backbone.run(torch.from_numpy(pixels[None])).features
+    return predictor.see(torch.from_numpy(pixels[None]), maps=False)
 
 
 def class_logits(model, concept_logits):
@@ -23,9 +23,9 @@ def class_logits(model, concept_logits):
 
 
 def test_an_answer_is_the_stored_models_own_arithmetic(predictor, photo):
-    model, features = predictor.model, features_of(predictor, photo)
-    logits = class_logits(model, model.logits(features))
-    theirs = (features[0] @ model.black_box_weight.T + model.black_box_bias).softmax(0)
+    model, activations = predictor.model, seen(predictor, photo)
+    logits = class_logits(model, concept_logits := model.logits(activations.inputs))
+    theirs = (activations.features[0] @ model.black_box_weight.T + model.black_box_bias).softmax(0)
 
     answer = predictor.explain(photo, top_k=99, scores=True)
 
@@ -35,7 +35,7 @@ def test_an_answer_is_the_stored_models_own_arithmetic(predictor, photo):
         assert p.probability == pytest.approx(logits.softmax(0)[model.classes.index(p.label)].item(), abs=1e-4)
         assert p.bias + sum(c.contribution for c in p.contributions) + p.remainder == pytest.approx(p.logit, abs=1e-12)
         assert all(c.present == (c.name in answer.present) for c in p.contributions)
-    assert answer.present == [n for n, on in zip(predictor.concepts, model.logits(features)[0] > 0, strict=True) if on]
+    assert answer.present == [n for n, on in zip(predictor.concepts, concept_logits[0] > 0, strict=True) if on]
     assert answer.black_box.label == model.classes[theirs.argmax()]
     assert answer.black_box.probability == pytest.approx(theirs.max().item(), abs=1e-4)
     assert answer.black_box.agrees == (answer.black_box.label == answer.predictions[0].label)
@@ -59,6 +59,19 @@ def test_an_answer_does_not_depend_on_its_batch(predictor, paths):
         assert_same(answer.model_dump(), predictor.explain(path, **options).model_dump())
 
 
+def test_nor_does_it_depend_on_a_batch_that_shares_its_question(predictor, paths):
+    options = {"top_k": 3, "scores": True, "heat_maps": True, "set": {0: "present"}}
+
+    for path, answer in zip(paths, predictor.explain_all(paths, **options), strict=True):
+        assert_same(answer.model_dump(), predictor.explain(path, **options).model_dump())
+
+
+def test_only_what_is_found_counts(predictor, paths):
+    for answer in predictor.explain_all(paths, top_k=99, tau=1, scores=True):
+        assert [name for name, score in answer.scores.items() if score] == answer.present
+        assert all(item.present for item in answer.listed().values())
+
+
 def test_a_file_that_cannot_be_read_fails_alone(predictor, paths):
     first, bad, last = predictor.explain_all([paths[0], b"text", paths[1]])
 
@@ -75,12 +88,12 @@ def test_noise_is_unfamiliar_and_test_images_are_not(predictor, paths):
 
 def test_an_intervention_gives_a_concept_its_typical_logit_and_is_marked(predictor, photo):
     model, before = predictor.model, predictor.explain(photo, scores=True)
-    logits = model.logits(features_of(predictor, photo))
+    logits = model.logits(seen(predictor, photo).inputs)
     weights = model.head_weight.abs().sum(0)
     off, on = (int((weights * mask).argmax()) for mask in (logits[0] > 0, logits[0] <= 0))
     logits[0, off], logits[0, on] = model.when_absent[off], model.when_present[on]
 
-    after = predictor.explain(photo, set={predictor.concepts[off]: "absent", on: True}, top_k=99, tau=1, scores=True)
+    after = predictor.explain(photo, set={off: "absent", on: True}, top_k=99, tau=1, scores=True)
 
     assert after.predictions[0].logit == pytest.approx(class_logits(model, logits).max().item(), abs=1e-3)
     assert after.original.probability == pytest.approx(before.predictions[0].probability)
@@ -91,7 +104,7 @@ def test_an_intervention_gives_a_concept_its_typical_logit_and_is_marked(predict
 
 
 def test_agreeing_with_the_model_removes_faint_traces_and_changes_nothing_else(predictor, photo):
-    before, logits = predictor.explain(photo, scores=True), predictor.model.logits(features_of(predictor, photo))[0]
+    before, logits = predictor.explain(photo, scores=True), predictor.model.logits(seen(predictor, photo).inputs)[0]
     traces = ((logits <= 0) & (logits > predictor.model.when_absent)).tolist()
 
     after = predictor.explain(photo, set={name: name in before.present for name in predictor.concepts}, scores=True)
@@ -106,8 +119,8 @@ def test_agreeing_with_the_model_removes_faint_traces_and_changes_nothing_else(p
 def test_a_concept_may_be_typed_in_any_case_and_spacing(predictor):
     name = predictor.concepts[1]
 
-    assert predictor.question(set=[f" {name.upper()} = Absent"]) == predictor.question(set={1: False})
-    assert predictor.question(set="1=absent") == predictor.question(set={name: "absent"})
+    assert predictor.question(set=[f" {name.upper()} = Absent"]) == predictor.question(set={name: False})
+    assert predictor.question(set="1=present") == predictor.question(set={name: "present"})
 
 
 def test_a_contrast_adds_up_to_the_difference_of_two_logits(predictor, photo):

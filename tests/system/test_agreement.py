@@ -20,7 +20,7 @@ import mcbm
 from benchmarks.harness.serve_processes import mcbm_serve, torchserve
 from mcbm.images.decode import find_images
 from mcbm.rpc.v1 import inference_pb2 as pb
-from tests.inference.live import as_json, assert_same, without_empty
+from tests.inference.live import as_json, assert_same, without_empty, without_null_phrases
 
 KEY = "sesame"
 OPTIONS = {"top_k": 3, "tau": 0.9, "scores": True}
@@ -43,8 +43,8 @@ def agrees(run, photos):
     model = mcbm.load(run)
     expected = [json.loads(model.explain(path, **OPTIONS).to_json()) for path in photos]
 
-    def check(answers):
-        for ours, theirs in zip(answers, expected, strict=True):
+    def check(answers, *, grpc=False):
+        for ours, theirs in zip(answers, without_null_phrases(expected) if grpc else expected, strict=True):
             assert_same(without_empty(ours) | {"image": ""}, without_empty(theirs) | {"image": ""})
 
     return check
@@ -107,7 +107,7 @@ def test_grpcurl_alone_and_in_batches(run, photos, agrees, server):
     replies = [call("ExplainBatch", images=list(map(upload, batch))) for batch in batches(photos)]
 
     for answers in (alone, [item["explanation"] for reply in replies for item in reply["results"]]):
-        agrees(as_json(ParseDict(answer, pb.ExplainResponse())) for answer in answers)
+        agrees((as_json(ParseDict(answer, pb.ExplainResponse())) for answer in answers), grpc=True)
     assert grpcurl(server, "grpc.health.v1.Health/Check", {}) == {"status": "SERVING"}
 
 

@@ -8,9 +8,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import mcbm
-from mcbm.services.cli.drawn_sample import CLASSES, draw
+from mcbm.services.cli.drawn_sample import CLASSES, PARTS, draw
 from mcbm.services.inference.serving.sources import RunSource
 from tests.inference.live import encoded, live, publish_changed
+from tests.inference.relabelled import WHY, drawn, relabelled
 
 SCRIPT = "<script>alert(1)</script>"
 IMAGE = draw(CLASSES["delta"], random.Random(3)).image
@@ -25,7 +26,7 @@ def run(sample_run, tmp_path_factory):
     first = next(item for item in predictor.explain(PHOTO).predictions[0].contributions if item.present)
     cards = list(predictor.model.concepts)
     cards[first.concept_id] = cards[first.concept_id].model_copy(
-        update={"name": SCRIPT, "weak": True, "doubts": ["<i>few</i> labels"]}
+        update={"name": SCRIPT, "phrase": SCRIPT, "weak": True, "doubts": ["<i>few</i> labels"]}
     )
     classes = [f"<img src=x onerror=alert(2)>{name}" if name == "golf" else name for name in predictor.classes]
     return publish_changed(sample_run, tmp_path_factory.mktemp("page") / "shapes", concepts=cards, classes=classes)
@@ -94,7 +95,7 @@ def test_switching_a_concept_off_changes_the_prediction_and_can_be_undone(page, 
 def test_an_absent_concept_can_be_found_and_switched_on(page, run):
     model = mcbm.load(run)
     scores = model.explain(PHOTO, scores=True).scores
-    name = min(scores, key=scores.get)
+    name = min(PARTS, key=scores.get)
     upload(page, PHOTO)
     page.locator("#others summary").click()
     page.get_by_label("Find a concept").fill(name.upper())
@@ -123,7 +124,7 @@ def test_a_faint_trace_is_called_so_and_can_be_switched_off(browser, sample_run,
 
         switch(page, name).click()
 
-        assert_shows(page, mcbm.load(run).explain(PHOTO, set={name: "absent"}))
+        assert_shows(page, mcbm.load(run).explain(PHOTO, set={mcbm.load(run).concepts.index(name): "absent"}))
         expect(page.locator("#contributions")).to_contain_text("you set it absent")
 
 
@@ -140,6 +141,47 @@ def test_names_show_as_text_with_their_evidence_and_their_place(page):
     lit = picture(page)
     page.get_by_label("Heat map").uncheck()
     assert picture(page) != lit
+
+
+@pytest.mark.parametrize("examples", [True, False])
+def test_numbered_and_unnamed_concepts_are_explained_with_or_without_pictures(browser, sample_run, tmp_path, examples):
+    run = publish_changed(sample_run, tmp_path / "run", concepts=relabelled(mcbm.load(sample_run).model))
+    with live(RunSource([run]), examples=examples) as server, browser.new_page() as page:
+        page.goto(str(server.http.base_url))
+        expect(page.get_by_text("Drop an image here")).to_be_visible()
+        upload(page, drawn("blue square", "purple heart"))
+        expect(page.locator("#key-numbered")).to_be_visible()
+        expect(page.locator("#key-unnamed")).to_be_visible()
+
+        page.locator("#contributions").get_by_text("unnamed 17").hover()
+
+        expect(page.locator("#contributions")).to_contain_text("looks at the <i>lobe")
+        expect(page.locator("#concept-meaning")).to_contain_text(f"no name. A phrase was withheld, because {WHY}")
+        expect(page.locator("#concept-evidence")).to_be_hidden()
+        expect(page.locator("#examples img").first).to_be_visible(visible=examples)
+        expect(page.locator("#no-examples")).to_be_visible(visible=not examples)
+        assert "kidney" not in page.content()
+
+        page.locator("#contributions").get_by_text("bright thing (2)").hover()
+
+        expect(page.locator("#concept-meaning")).to_contain_text("One of 2 concepts with the phrase “bright thing”")
+        expect(page.locator("#concept-evidence")).to_contain_text("75%of the 12 test images where it is found")
+
+
+def test_a_switch_sets_its_own_concept_and_not_all_that_share_its_phrase(browser, sample_run, tmp_path):
+    run = publish_changed(sample_run, tmp_path / "run", concepts=relabelled(mcbm.load(sample_run).model))
+    model, photo = mcbm.load(run), drawn("red circle", "blue square")
+    with live(RunSource([run])) as server, browser.new_page() as page:
+        page.goto(str(server.http.base_url))
+        expect(page.get_by_text("Drop an image here")).to_be_visible()
+        upload(page, photo)
+
+        switch(page, "bright thing").click()
+
+        assert_shows(page, model.explain(photo, set={model.concept_id("bright thing"): "absent"}))
+        expect(switch(page, "bright thing (2)")).to_be_checked()
+        switch(page, "bright thing").click()
+        expect(page.locator("#changed")).to_be_hidden()
 
 
 def test_a_class_can_be_compared_with_the_prediction(page):

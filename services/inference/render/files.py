@@ -18,7 +18,7 @@ class HeatMapFolder:
         self._numbers: dict[str, int] = {}
 
     def add(self, path: Path, explanation: Explanation) -> None:
-        listed = _listed(explanation)
+        listed = explanation.listed()
         if listed and not explanation.heat_maps:
             raise InputError("This model's backbone keeps no positions, so it has no heat maps. Leave that option out.")
         image, folder = upright(path), self._free_name(_slug(path.stem))
@@ -43,16 +43,11 @@ class ExampleFolder:
         self._saved: set[int] = set()
 
     def add(self, explanation: Explanation) -> None:
-        for concept in _listed(explanation) - self._saved:
+        for concept in explanation.listed().keys() - self._saved:
             folder = f"{concept}-{_slug(self._predictor.concepts[concept])}"
             for rank, jpeg in enumerate(self._predictor.example_files(concept), 1):
                 self._files.put(f"{folder}/{rank}.jpg", jpeg)
             self._saved.add(concept)
-
-
-def _listed(explanation: Explanation) -> set[int]:
-    sums = [*explanation.predictions, *([explanation.contrast] if explanation.contrast else [])]
-    return {item.concept_id for part in sums for item in part.contributions}
 
 
 def _slug(name: str) -> str:

@@ -9,17 +9,22 @@ from mcbm.errors import InputError, NotFoundError
 from mcbm.services.inference.explanation import Box, Explanation, HeatMap
 from mcbm.services.inference.reading import Source, open_image
 
+WHOLE = Box(left=0, top=0, right=1, bottom=1)
+
 _LONGEST_SIDE = 1024
 _SHADE, _OUTLINE = (16, 24, 40), (255, 196, 40)
 _CONTOUR = 0.5
+DARK, DIM = 0.3, 0.75  # the light outside the spotlight. An example is shown nowhere else, so it must stay legible
 
 
 def overlay_of(explanation: Explanation, source: Source, concept: str) -> Image.Image:
     if explanation.heat_maps is None:
         raise InputError("This explanation has no heat maps. Explain the image with heat_maps=True.")
-    for heat_map in explanation.heat_maps:
-        if heat_map.name == concept:
-            return overlay(upright(source), heat_map, explanation.crop)
+    claiming = {index for index, item in explanation.listed().items() if item.phrase == concept}
+    meant = [item for item in explanation.heat_maps if item.name == concept or item.concept_id in claiming]
+    if meant:
+        heat_map = max(meant, key=lambda item: (any(item.values), item.name == concept))
+        return overlay(upright(source), heat_map, explanation.crop)
     raise NotFoundError(f"There is no heat map of {concept!r}. Only a concept that is found or listed has one.")
 
 
@@ -36,14 +41,14 @@ def as_jpeg(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def overlay(image: Image.Image, heat_map: HeatMap, crop: Box) -> Image.Image:
+def overlay(image: Image.Image, heat_map: HeatMap, crop: Box, outside: float = DARK) -> Image.Image:
     """A spotlight, which leaves the evidence in its true colours, with a line where the map is at half its peak."""
     left, right = round(crop.left * image.width), round(crop.right * image.width)
     top, bottom = round(crop.top * image.height), round(crop.bottom * image.height)
     seen = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
     grid = np.array(heat_map.values, np.float32).reshape(heat_map.rows, heat_map.columns)
     heat = np.asarray(Image.fromarray(grid).resize(seen.size, Image.Resampling.BICUBIC))
-    light = 0.3 + 0.7 * np.clip(heat / _CONTOUR, 0, 1) ** 2
+    light = outside + (1 - outside) * np.clip(heat / _CONTOUR, 0, 1) ** 2
     lit = Image.composite(seen, Image.new("RGB", seen.size, _SHADE), Image.fromarray((255 * light).astype(np.uint8)))
     if min(seen.size) > 1:
         slope = np.hypot(*np.gradient(heat))

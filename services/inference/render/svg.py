@@ -2,22 +2,24 @@
 
 import base64
 import re
+from collections.abc import Callable
 from html import escape
 
 import numpy as np
 from PIL import Image
 
-from mcbm.services.inference.explanation import Box, Breakdown, Explanation
+from mcbm.errors import McbmError
+from mcbm.services.inference.explanation import Breakdown, Explanation
 from mcbm.services.inference.render.colours import COLOURS
-from mcbm.services.inference.render.overlay import as_jpeg, overlay
-from mcbm.services.inference.render.wording import notes, percent, state
+from mcbm.services.inference.render.overlay import WHOLE, as_jpeg, overlay
+from mcbm.services.inference.render.wording import key_to_names, notes, percent, state
 
 _PHOTO, _ROW, _AXIS, _REACH, _WIDTH = 200, 22, 700, 100, 880
 _LEFT, _TILE, _TILES = _PHOTO + 24, 136, 6
-_WHOLE = Box(left=0, top=0, right=1, bottom=1)
+_EXAMPLE, _UNNAMED = 104, 5  # the side of an example image, and how many unnamed concepts get a row of them
 
 
-def picture(explanation: Explanation, pixels: np.ndarray | None) -> str:
+def picture(explanation: Explanation, pixels: np.ndarray | None, examples: Callable[[int], list[bytes]] | None) -> str:
     sums: list[tuple[str, Breakdown]] = [(f"{p.label}  {percent(p.probability)}", p) for p in explanation.predictions]
     if contrast := explanation.contrast:
         sums.append((f"{contrast.label} rather than {contrast.versus}  {contrast.margin:+.2f}", contrast))
@@ -28,19 +30,36 @@ def picture(explanation: Explanation, pixels: np.ndarray | None) -> str:
     for title, breakdown in sums:
         parts += [_text(_LEFT, y + _ROW, title, 'font-weight="bold"'), *_bars(breakdown, y + 2 * _ROW)]
         y += _ROW * (breakdown.ncc + 1) + 10
+    for line in key_to_names(explanation.listed().values()):
+        parts.append(_text(_LEFT, y + 8, line, f'font-size="11" fill="{COLOURS["quiet"]}"'))
+        y += 18
     if pixels is not None:
         seen, y = Image.fromarray(pixels), max(y, _PHOTO + 16)
-        parts.append(_image(8, 8, _PHOTO, seen))
+        parts.append(_image(8, 8, _PHOTO, as_jpeg(seen)))
         found = [heat_map for heat_map in explanation.heat_maps or () if any(heat_map.values)][:_TILES]
         for index, heat_map in enumerate(found):
             x = 8 + index * (_TILE + 8)
-            parts.append(_image(x, y, _TILE, overlay(seen, heat_map, _WHOLE)))
+            parts.append(_image(x, y, _TILE, as_jpeg(overlay(seen, heat_map, WHOLE))))
             parts.append(_text(x, y + _TILE + 14, heat_map.name[:24], 'font-size="11"'))
         y += _TILE + _ROW if found else 0
+    for name, jpegs in _unnamed_examples(explanation, examples) if examples else ():
+        parts += [_text(8, y + _ROW, name), _text(8, y + 2 * _ROW, "its clearest training images", 'font-size="11"')]
+        parts += [_image(_LEFT + index * (_EXAMPLE + 4), y, _EXAMPLE, jpeg) for index, jpeg in enumerate(jpegs)]
+        y += _EXAMPLE + 8
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" font-family="sans-serif" '
         f'font-size="14"><rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>'
     )
+
+
+def _unnamed_examples(
+    explanation: Explanation, examples: Callable[[int], list[bytes]]
+) -> list[tuple[str, list[bytes]]]:
+    unnamed = [item for item in explanation.listed().values() if item.phrase is None][:_UNNAMED]
+    try:
+        return [(item.name, jpegs) for item in unnamed if (jpegs := examples(item.concept_id))]
+    except McbmError:  # A model is often handed on without its training images.
+        return []
 
 
 def _bars(breakdown: Breakdown, top: int) -> list[str]:
@@ -49,7 +68,7 @@ def _bars(breakdown: Breakdown, top: int) -> list[str]:
     for index, item in enumerate(breakdown.contributions):
         y, length = top + index * _ROW, _REACH * item.contribution / largest
         parts += [
-            _text(_LEFT, y, f"{item.name} ({state(item)})"),
+            _text(_LEFT, y, f"{item.name}: {state(item)}"),
             f'<rect x="{_AXIS + min(length, 0):.1f}" y="{y - 12}" width="{abs(length):.1f}" height="14" '
             f'fill="{COLOURS["towards" if length > 0 else "against"]}"/>',
             _text(_WIDTH - 8, y, f"{item.contribution:+.2f}", 'text-anchor="end"'),
@@ -57,8 +76,8 @@ def _bars(breakdown: Breakdown, top: int) -> list[str]:
     return parts
 
 
-def _image(x: int, y: int, side: int, image: Image.Image) -> str:
-    source = f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(image)).decode()}"
+def _image(x: int, y: int, side: int, jpeg: bytes) -> str:
+    source = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
     return f'<image x="{x}" y="{y}" width="{side}" height="{side}" href="{source}"/>'
 
 

@@ -7,7 +7,7 @@ from mcbm.services.inference.serving.limits import MAX_IMAGES
 from mcbm.services.inference.serving.query import QueryOptions
 
 DESCRIPTION = (
-    "Predictions explained by a few named concepts. "
+    "Predictions explained by a few concepts. "
     f"A request holds up to {MAX_IMAGES} images and {MAX_BYTES // 2**20} MB, and an image up to "
     f"{MAX_PIXELS // 10**6} million pixels. A full server answers 429 at once."
 )
@@ -42,9 +42,11 @@ EXPLANATION = {
             "ncc": 2,
             "remainder": 0.2,
             "contributions": [
-                {"concept_id": 12, "name": "red crown", "score": 3.0, "weight": 2.0, "contribution": 6.0}
+                {"concept_id": 12, "name": "red crown (3)", "phrase": "red crown", "place": "crown"}
+                | {"score": 3.0, "weight": 2.0, "contribution": 6.0}
                 | {"share": 0.833, "cumulative_share": 0.833, **_FLAGS},
-                {"concept_id": 40, "name": "black face", "score": 1.0, "weight": 1.0, "contribution": 1.0}
+                {"concept_id": 40, "name": "unnamed 17", "phrase": None, "place": "wing"}
+                | {"score": 1.0, "weight": 1.0, "contribution": 1.0}
                 | {"share": 0.139, "cumulative_share": 0.972, **_FLAGS},
             ],
         }

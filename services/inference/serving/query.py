@@ -16,7 +16,9 @@ class QueryOptions(BaseModel, extra="forbid"):
     tau: float | None = Field(None, description="The share of the contributions to list: above 0 and at most 1")
     scores: bool = Field(False, description="Add every concept's score, and which concepts are present")
     heat_maps: bool = Field(False, description="Add where each concept is")
-    set: list[str] = Field([], description="Interventions: `CONCEPT=present` or `CONCEPT=absent`, by name or id")
+    set: list[str] = Field(
+        [], description="Interventions: `CONCEPT=present` or `CONCEPT=absent`, by name, id or phrase"
+    )
     versus: str | None = Field(None, description="Explain why the prediction is not this class")
     why: str | None = Field(None, description="The class to compare with `versus`, if not the prediction")
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from mcbm.artifacts.model import Evidence, Model
 from mcbm.errors import ForbiddenError, NotFoundError
+from mcbm.services.inference.explanation import Concept
 from mcbm.services.inference.predictor import Predictor
 from mcbm.services.inference.serving.sources import ModelSource
 from mcbm.serving.logs import log
@@ -29,14 +30,16 @@ class ModelInfo(BaseModel):
     examples: bool = Field(description="Whether this server shows example images")
 
 
-class ConceptInfo(BaseModel):
-    concept_id: int
-    name: str
+class ConceptInfo(Concept):
+    place: str = Field(description="Where it looks: `object`, `surroundings` or a part. Empty if that has no name")
+    support: float | None = Field(
+        description="Of the training images where it is found, the share that show its phrase, or the one withheld"
+    )
     kind: str
     prevalence: float = Field(description="The share of training images on which the model finds it")
     auc: float | None = Field(description="ROC-AUC against the annotator's labels on test images")
     weak: bool = Field(description="The evidence that the concept means what its name says is weak")
-    doubts: list[str] = Field(description="Why it is weak")
+    doubts: list[str] = Field(description="Why it is weak, or why its phrase is withheld")
     judge: str = Field(description="Whose labels `evidence` rests on")
     independent: bool = Field(description="Whether the judge is a person, or another model than the annotator")
     evidence: Evidence | None

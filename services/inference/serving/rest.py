@@ -45,7 +45,7 @@ class Concepts(BaseModel):
 class Examples(BaseModel):
     concept_id: int
     name: str
-    jpegs: list[str] = Field(description="JPEG files in base64, clearest first")
+    jpegs: list[str] = Field(description="JPEG files in base64, clearest first, with its heat map if it reads a place")
 
 
 def rest_app(handler: Handler, access: Access, ready: Callable[[], bool] = lambda: True) -> FastAPI:
@@ -94,7 +94,9 @@ def rest_app(handler: Handler, access: Access, ready: Callable[[], bool] = lambd
         tags=["models"],
         responses=_UNKNOWN | problems(errors.ForbiddenError),
     )
-    async def list_examples(model: ModelName, concept: Annotated[str, InPath(description="A name or id")]) -> Examples:
+    async def list_examples(
+        model: ModelName, concept: Annotated[str, InPath(description="A name, id or phrase")]
+    ) -> Examples:
         """Training images that show a concept. The server must have been started with `--examples`."""
         index, name, files = await registry.examples(model, concept)
         return Examples(concept_id=index, name=name, jpegs=[base64.b64encode(file).decode() for file in files])

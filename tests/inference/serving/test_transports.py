@@ -20,7 +20,7 @@ from mcbm.rpc.v1 import inference_pb2 as pb
 from mcbm.services.inference.explanation import Batch
 from mcbm.services.inference.serving import openapi
 from mcbm.services.inference.serving.sources import RunSource
-from tests.inference.live import as_json, assert_same, encoded, live
+from tests.inference.live import as_json, assert_same, encoded, live, without_null_phrases
 
 
 def pixel_bomb(_):
@@ -32,13 +32,17 @@ def pixel_bomb(_):
 
 def test_both_transports_give_pythons_answer_with_every_option(server, predictor, photo):
     options = {"top_k": 2, "tau": 0.9, "scores": True, "heat_maps": True, "why": "echo", "versus": "golf"}
-    expected = predictor.explain(photo, set={0: True, 1: False}, **options).model_dump() | {"image": "photo.jpg"}
+    expected = predictor.explain(photo, set={0: True, predictor.concepts[1]: False}, **options).model_dump() | {
+        "image": "photo.jpg"
+    }
 
     rest = server.explain(photo, set=["0=present", f"{predictor.concepts[1]}=absent"], **options)
-    request = pb.ExplainRequest(model="shapes", image=photo, name="photo.jpg", set={"0": True, "1": False}, **options)
+    request = pb.ExplainRequest(
+        model="shapes", image=photo, name="photo.jpg", set={"0": True, predictor.concepts[1]: False}, **options
+    )
 
     assert_same(rest.json(), expected)
-    assert_same(as_json(server.rpc.Explain(request)), expected)
+    assert_same(as_json(server.rpc.Explain(request)), without_null_phrases(expected))
 
 
 def test_the_body_may_be_the_file_itself(server, photo):
@@ -60,7 +64,7 @@ def test_in_a_batch_a_bad_image_fails_alone(server, paths):
     assert rest["results"][1]["error"] == rpc.results[1].error
     assert "not an image" in rpc.results[1].error
     assert_same(rest["results"][2]["explanation"], server.explain(images[2][1], name="c").json())
-    assert_same(rest["results"][2]["explanation"], as_json(rpc.results[2].explanation))
+    assert_same(without_null_phrases(rest["results"][2]["explanation"]), as_json(rpc.results[2].explanation))
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ export async function examples(model, concept) {
 
 export function explain(model, file, interventions, versus) {
   const query = new URLSearchParams({ top_k: 4, scores: true, heat_maps: true });
-  for (const [name, present] of interventions) query.append("set", `${name}=${present ? "present" : "absent"}`);
+  for (const [concept, present] of interventions) query.append("set", `${concept}=${present ? "present" : "absent"}`);
   if (versus !== null) query.set("versus", versus);
   return json(`${of(model)}/explain?${query}`, upload(file));
 }

@@ -1,7 +1,7 @@
 // What the user has asked for, and the calls that answer it.
 
 import * as api from "./api.js";
-import { $, finds, showConcept, showExamples, showOthers, showReasons, showVerdict } from "./view.js";
+import { $, finds, sharing, showConcept, showExamples, showOthers, showReasons, showVerdict } from "./view.js";
 
 // `asked` is the newest question. `state` changes only with an answer, so the page never mixes two of them.
 let asked = { file: null, interventions: new Map(), versus: null };
@@ -82,7 +82,7 @@ async function choose(name) {
   if (!model.examples || name === undefined) return;
   if (!examples.has(name)) examples.set(name, api.examples(model.name, name).catch(() => []));
   const jpegs = await examples.get(name);
-  if (state?.chosen === name && state.examples === examples) showExamples(jpegs);
+  if (state?.chosen === name && state.examples === examples) showExamples(jpegs, state.concepts.get(name));
 }
 
 function open(file) {
@@ -97,9 +97,12 @@ function point(event) {
 function intervene({ target }) {
   const row = target.closest("[data-concept]");
   const name = row.dataset.concept;
+  // A switch is one concept's, but the server takes a bare phrase for every concept that has it.
+  const concept = state.concepts.get(name);
+  const key = sharing(state.concepts, concept).length > 1 ? concept.concept_id : name;
   const interventions = new Map(asked.interventions);
-  if (target.checked === finds(state.answer, name) && !row.matches(".faint")) interventions.delete(name);
-  else interventions.set(name, target.checked);
+  if (target.checked === finds(state.answer, name) && !row.matches(".faint")) interventions.delete(key);
+  else interventions.set(key, target.checked);
   ask({ interventions });
 }
 

@@ -21,6 +21,14 @@ export function finds(answer, name) {
   return changes(answer).find((item) => item.name === name)?.found ?? answer.present.includes(name);
 }
 
+/** The concepts that have this one's phrase, itself among them. */
+export function sharing(concepts, { phrase }) {
+  return phrase === null ? [] : [...concepts.values()].filter((other) => other.phrase === phrase);
+}
+
+const numbered = ({ name, phrase }) => phrase !== null && name !== phrase;
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+
 export function showVerdict({ answer, model }) {
   const [best, ...others] = answer.predictions;
   const edited = changes(answer).length;
@@ -96,6 +104,10 @@ export function showReasons(state) {
       return item;
     }),
   );
+  const rows = shown.order.map((name) => concepts.get(name));
+  $("key-numbered").hidden = !rows.some(numbered);
+  $("numbered-example").textContent = rows.find(numbered)?.name ?? "";
+  $("key-unnamed").hidden = !rows.some(({ phrase }) => phrase === null);
   $("no-reasons").hidden = values.size > 0;
   const listed = sum.contributions.reduce((total, item) => total + item.contribution, 0);
   $("sum").replaceChildren(
@@ -123,7 +135,7 @@ export function showOthers(state) {
   $("other-concepts").replaceChildren(
     ...others
       .filter(({ name }) => name.toLowerCase().includes(wanted))
-      .sort((a, b) => present.has(b.name) - present.has(a.name) || a.name.localeCompare(b.name))
+      .sort((a, b) => present.has(b.name) - present.has(a.name) || a.name.localeCompare(b.name, "en", { numeric: true }))
       .map((concept) => row(state, concept)),
   );
 }
@@ -134,6 +146,7 @@ function row({ answer, chosen }, concept, listed = false) {
   const edited = changes(answer).some(({ name }) => name === concept.name);
   const faint = !present && !edited && answer.scores[concept.name] > 0;
   item.dataset.concept = concept.name;
+  item.classList.toggle("unnamed", concept.phrase === null);
   item.classList.toggle("absent", !present);
   item.classList.toggle("chosen", concept.name === chosen);
   // A faint concept that counts towards the prediction is half on, so that it too can be switched off.
@@ -147,6 +160,7 @@ function row({ answer, chosen }, concept, listed = false) {
   const tags = [
     edited && ["edited", `you set it ${present ? "present" : "absent"}`],
     !edited && !present && ["", faint ? "faint" : "absent"],
+    concept.phrase === null && concept.place && ["", `looks at the ${concept.place}`],
     concept.weak && ["weak", "weak name"],
   ];
   for (const [kind, textContent] of tags.filter(Boolean)) {
@@ -155,7 +169,7 @@ function row({ answer, chosen }, concept, listed = false) {
   return item;
 }
 
-export function showConcept({ answer, concepts, chosen, image }) {
+export function showConcept({ answer, model, concepts, chosen, image }) {
   const concept = concepts.get(chosen);
   const heatMap = answer.heat_maps.find(({ name, values }) => name === chosen && values.some(Boolean));
   const { left, top, right, bottom } = answer.crop;
@@ -176,20 +190,50 @@ export function showConcept({ answer, concepts, chosen, image }) {
       : "The model does not find this in the image.";
   const place = heatMap ? `The outline shows where, on a ${heatMap.columns}×${heatMap.rows}\u00a0grid.` : "";
   $("concept-where").textContent = `${sign} ${place}`;
-  const { auc, present, absent } = concept.evidence ?? concept;
-  const judge = concept.independent ? "an independent judge" : "its own labeller";
-  const images = concept.evidence ? `${(present + absent).toLocaleString("en")} test images` : "test images";
-  $("concept-auc").textContent = auc?.toFixed(2) ?? "untested";
-  $("concept-judge").textContent = `agreement with ${judge} on ${images} (AUC; 0.5 is chance)`;
+  const meaning = meaningOf(concept, sharing(concepts, concept).length);
+  $("concept-meaning").textContent = meaning;
+  $("concept-meaning").hidden = !meaning;
+  $("no-examples").hidden = model.examples || !meaning;
+  $("concept-evidence").hidden = concept.phrase === null;
+  [$("concept-figure").textContent, $("concept-judge").textContent] = evidenceOf(concept);
   $("concept-judge").title = concept.judge;
-  $("doubts").textContent = concept.doubts.map((doubt) => `${doubt[0].toUpperCase()}${doubt.slice(1)}.`).join(" ");
+  $("doubts").textContent = concept.doubts.map(sentence).join(" ");
   $("concept-prevalence").textContent = percent(concept.prevalence);
   $("concept-weak").hidden = !concept.weak;
 }
 
-export function showExamples(jpegs) {
+/** What a name leaves unsaid. Empty for a phrase that is one concept's alone. */
+function meaningOf(concept, namesakes) {
+  const { phrase, place, doubts } = concept;
+  if (phrase === null) {
+    const why = doubts.length ? `A phrase was withheld, because ${doubts.join("; ")}.` : "No phrase was found for it.";
+    return `This concept has no name. ${why}${place ? ` It looks at the ${place}.` : ""}`;
+  }
+  if (namesakes === 1) return numbered(concept) ? `It finds one sort of “${phrase}”. The number is only a label.` : "";
+  const number = numbered(concept) ? " The number only tells them apart." : "";
+  return `One of ${namesakes} concepts with the phrase “${phrase}”.${number}`;
+}
+
+/** A figure, and what it measures. A concept that finds one sort of a thing has no AUC: it may miss the others. */
+function evidenceOf(concept) {
+  const { evidence, support } = concept;
+  const { auc, present, absent } = evidence ?? concept;
+  const judge = concept.independent ? "an independent judge" : "its own labeller";
+  const tested = (count) => `${count.toLocaleString("en")} test image${count === 1 ? "" : "s"}`;
+  if (support !== null && (concept.place || auc === null)) {
+    const [share, images] = evidence?.found ? [evidence.precision, tested(evidence.found)] : [support, "training images"];
+    return [percent(share), `of the ${images} where it is found show the phrase, says ${judge}`];
+  }
+  const images = evidence ? tested(present + absent) : "test images";
+  return [auc?.toFixed(2) ?? "untested", `agreement with ${judge} on ${images} (AUC; 0.5 is chance)`];
+}
+
+export function showExamples(jpegs, concept) {
+  const caption = `Its clearest training images${concept?.place ? ", outlined where it is found" : ""}`;
+  // Where the name does not say what the concept is, the pictures have to.
+  $("examples").classList.toggle("telling", Boolean(concept) && concept.name !== concept.phrase);
   $("examples").replaceChildren(
-    ...(jpegs.length ? [element("p", { className: "quiet", textContent: "Its clearest training images" })] : []),
+    ...(jpegs.length ? [element("p", { className: "quiet", textContent: caption })] : []),
     ...jpegs.slice(0, 6).map((jpeg) => element("img", { src: `data:image/jpeg;base64,${jpeg}`, alt: "" })),
   );
 }
