@@ -16,7 +16,7 @@ def fit(
     weights: Weights = None,
     classes: Classes = None,
     ncc: Annotated[
-        float | None, Option(metavar="N", help="Contributing concepts, averaged over all classes.  [default: 5]")
+        float | None, Option(metavar="N", help="Concepts per explanation, on average, at most.  [default: 5]")
     ] = None,
     domain: Annotated[str | None, Option(metavar="TEXT", help='What the images show, such as "birds".')] = None,
     vocabulary: Annotated[Path | None, Option(metavar="FILE", help="The only phrases to name concepts with.")] = None,

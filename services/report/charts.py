@@ -43,12 +43,17 @@ def round_ticks(values: Iterable[float]) -> list[float]:
     return [round(index * step, 6) for index in range(first, max(last, first + 1) + 1)]
 
 
+def has_lengths(metrics: dict[str, Any]) -> bool:
+    """Release 0.1.0 measured the length of the predicted class's explanation only for the saved head."""
+    return all("predicted_ncc" in figures for figures in (*metrics["curve"], *metrics["baselines"].values()))
+
+
 def accuracy_curve(metrics: dict[str, Any]) -> Chart:
-    """Accuracy against the NCC that each head really has on test images."""
-    images = metrics["images"]["test"]
+    """Accuracy against the larger of the NCC and the length that each head really has on test images."""
+    images, measures = metrics["images"]["test"], ("ncc", "predicted_ncc") if has_lengths(metrics) else ("ncc",)
 
     def point(figures: dict[str, Any]) -> Point:
-        return Point(figures.get("ncc", 0), wilson(figures["accuracy"], images), images)
+        return Point(max(figures.get(key, 0) for key in measures), wilson(figures["accuracy"], images), images)
 
     singles = {"black_box": metrics["black_box"], "model": metrics["model"], **metrics["baselines"]}
     series = {"curve": sorted(map(point, metrics["curve"]))} | {key: [point(value)] for key, value in singles.items()}

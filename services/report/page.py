@@ -40,6 +40,7 @@ def render(name: str, key: str, run: Run, model: Model, gallery: Gallery, metric
             model=model,
             contenders=accuracy.contenders(metrics),
             curve=charts.accuracy_curve(metrics),
+            has_lengths=charts.has_lengths(metrics),
             calibration=charts.calibration(metrics),
             classes=accuracy.class_rows(metrics, model, _MOST_CLASSES),
             concepts=concepts.catalogue(predictor, gallery, metrics["per_concept"][:_MOST_CONCEPTS]),
@@ -72,5 +73,5 @@ def _environment() -> Environment:
         "probability": wording.percent,
         "dollars": dollars,
     }
-    environment.globals["presence"] = wording.presence
+    environment.globals["wording"] = wording
     return environment

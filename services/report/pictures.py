@@ -5,10 +5,9 @@ import io
 
 from PIL import Image
 
-from mcbm.services.inference.explanation import Box, HeatMap
-from mcbm.services.inference.render.overlay import overlay
+from mcbm.services.inference.explanation import HeatMap
+from mcbm.services.inference.render.overlay import DARK, WHOLE, overlay
 
-WHOLE = Box(left=0, top=0, right=1, bottom=1)
 LARGE, SMALL = 224, 112
 
 
@@ -24,5 +23,7 @@ def embedded(image: Image.Image, side: int) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def spotlight(image: Image.Image, heat_map: HeatMap) -> str:
-    return embedded(overlay(image, heat_map, WHOLE), LARGE)
+def spotlight(image: Image.Image, heat_map: HeatMap, side: int = LARGE, outside: float = DARK) -> str:
+    small = image.copy()
+    small.thumbnail((side, side))  # first, or the outline would shrink away
+    return embedded(overlay(small, heat_map, WHOLE, outside), side)

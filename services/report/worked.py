@@ -91,7 +91,9 @@ def cases(sample: Sample, features: Features, predictor: Predictor, store: Store
         prediction = explanation.predictions[0]
         listed = prediction.contributions[:_ROWS]
         maps = {heat_map.concept_id: heat_map for heat_map in explanation.heat_maps or () if any(heat_map.values)}
-        mapped = [item for item in listed if item.present and item.concept_id in maps][:_HEAT_MAPS]
+        mapped = [item for item in listed if item.present and item.concept_id in maps]
+        # After the largest, those that have nothing but their place to be known by.
+        mapped = [*mapped[:1], *sorted(mapped[1:], key=lambda item: item.phrase is not None)][:_HEAT_MAPS]
         found.append(
             Case(
                 kind=kind,

@@ -13,8 +13,11 @@ import mcbm
 from mcbm.errors import NotFoundError
 from mcbm.run_folder import RunFolder
 from mcbm.services.cli.main import app
+from mcbm.services.cli.summary import print_summary
 from mcbm.services.orchestrator.publishing import show
+from mcbm.services.report.charts import accuracy_curve
 from mcbm.services.report.worked import cases, take_sample
+from tests.inference.relabelled import GUESS, WHY, relabelled
 from tests.report.variants import HOSTILE, Variant
 
 
@@ -126,13 +129,80 @@ def test_missing_evidence_and_reasons_for_caution_are_stated(variant):
     assert "nothing was spent" not in text
 
 
+def cards_in(page):
+    """Each concept's card, by its name."""
+    cards = re.findall(r'<article class="card concept">.*?</article>', page, flags=re.S)
+    return {html.unescape(re.search(r'class="label">(.*?)<', card)[1]): card for card in cards}
+
+
+def test_a_units_card_has_its_support_and_a_withheld_phrase_is_only_a_guess(variant):
+    variant.change("model", concepts=relabelled(variant.model))
+    page = variant.publish()
+    cards, text = cards_in(page), words(page)
+
+    unit, unnamed = words(cards["spiky thing (3)"]), words(cards["unnamed 17"])
+    assert "support 0.83 test precision 0.75 Found on 12 test images" in unit and "AUC" not in unit
+    assert "AUC" in words(cards["bright thing"])
+    assert (
+        f"looks at the <i>lobe Unconfirmed guess, for a reviewer only: “ {GUESS} ”. Withheld because {WHY}" in unnamed
+    )
+    assert text.count(GUESS) == 1 and "support" not in unnamed and "kidney" not in markup(page)
+    assert "A number in brackets" in text and "An unnamed concept" in text and "faint" not in text
+    assert all(card.count("<img") == card.count('alt="Heat map of') > 1 for card in cards.values())
+
+
+def test_concepts_with_the_same_examples_get_different_pictures(variant):
+    variant.change("model", concepts=relabelled(variant.model))
+    names = [card.name for card in variant.model.concepts]
+    files = variant.gallery.images
+    variant.change("gallery", images=[files[names.index("bright thing")]] * len(names))
+    cards = cards_in(variant.publish())
+
+    own, other = (set(re.findall(r'src="(.*?)"', cards[name])) for name in ("bright thing", "bright thing (2)"))
+    assert len(own) == len(other) > 1 and not own & other
+
+
+def test_a_run_with_nothing_named_claims_nothing(variant):
+    variant.change_cards(phrase=None, suggestion="a guess", doubts=["it takes a specialist"])
+    variant.metrics["model"] |= {"named_share": 0.0}
+    text = words(variant.publish())
+
+    assert "The concepts have no names" in text and "Named share 0.0%" in text
+    assert not any(claim in text for claim in ("Mean AUC", "unverified", "doubtful", "In doubt"))
+
+
+def test_the_chart_shows_the_figure_that_the_target_bounds(variant):
+    for point in variant.metrics["curve"]:
+        point |= {"ncc": 0.5, "predicted_ncc": 4.5}
+    variant.metrics["model"] |= {"ncc": 3.0, "predicted_ncc": 2.0}
+    page = variant.publish()
+    series = accuracy_curve(json.loads((variant.folder.path / "metrics.json").read_text())).series
+
+    assert ({point.x for point in series["curve"]}, series["model"][0].x) == ({4.5}, 3.0)
+    assert "the larger of NCC and length" in page
+
+
+def test_figures_stored_by_the_first_release_still_make_a_report_and_a_summary(variant, capsys):
+    del variant.metrics["model"]["named_share"]
+    for point in variant.metrics["curve"]:
+        del point["predicted_ncc"]
+    variant.metrics["model"] |= {"ncc": 4.9, "predicted_ncc": 7.8, "faint_share": 0.25}
+    text = words(variant.publish())
+    metrics = json.loads((variant.folder.path / "metrics.json").read_text())
+    print_summary(metrics, variant.folder.path)
+
+    assert metrics["model"]["named_share"] == 1 and accuracy_curve(metrics).series["model"][0].x == 4.9
+    assert "Contributing concepts per class (NCC)" in text and "NCC is only 4.9" in text and "marked faint" in text
+    assert re.search(r"7\.80 +4\.90", capsys.readouterr().out)
+
+
 def test_a_thousand_classes_and_thousands_of_concepts_make_a_small_file(variant):
     model, classes, concepts = variant.model, 1010, 2648
     like = torch.arange(concepts) % len(model.concepts)
     weight = torch.zeros(classes, concepts).scatter_(1, torch.arange(classes * 12).view(-1, 12) % concepts, 0.5)
     variant.change(
         "model",
-        **{name: getattr(model, name)[like] for name in ("weight", "bias", "mean", "std")},
+        **{name: getattr(model, name)[like] for name in ("weight", "bias", "mean", "std", "place")},
         concepts=[model.concepts[j].model_copy(update={"name": f"concept {i}"}) for i, j in enumerate(like.tolist())],
         head_weight=weight,
         head_bias=torch.zeros(classes),
@@ -142,5 +212,5 @@ def test_a_thousand_classes_and_thousands_of_concepts_make_a_small_file(variant)
     variant.name_classes([f"class {index}" for index in range(classes)])
     page = variant.publish()
     assert len(page) < 6e6 and page.count("<img") < 700
-    assert "The list stops at 1,000 of 1,010 classes" in page and "only 176 of these have pictures" in page
+    assert "The list stops at 1,000 of 1,010 classes" in page and "only 528 of these have pictures" in page
     assert len(set(re.findall(r"concept \d+", page))) == concepts

@@ -56,7 +56,9 @@ class Variant:
             return f"{HOSTILE[index % len(HOSTILE)]} {index}"
 
         cards = [
-            card.model_copy(update={"name": name(i), "judge": name(i), "weak": True, "doubts": [name(i)]})
+            card.model_copy(
+                update={"name": name(i), "phrase": name(i), "judge": name(i), "weak": True, "doubts": [name(i)]}
+            )
             for i, card in enumerate(self.model.concepts)
         ]
         dropped = [Dropped(name=text, source=0, cause="failed", reason=text) for text in HOSTILE]
