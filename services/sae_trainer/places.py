@@ -1,6 +1,7 @@
 """The default recipe's units: an autoencoder for each place, so that every unit has somewhere that it looks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from mcbm.artifacts.concepts import Dictionary, SaeHealth
 from mcbm.artifacts.data import Features
 from mcbm.context import Context
 from mcbm.errors import InputError
-from mcbm.models.backbone.locator import OBJECT, blind_when_unseen
+from mcbm.models.backbone.locator import OBJECT, blind_when_unseen, by_place
 from mcbm.numerics.device import DTYPES
 from mcbm.numerics.matmul import linear
 from mcbm.numerics.ridge import ridge
@@ -66,8 +67,18 @@ def train_by_place(task: TrainSae, features: Features, context: Context) -> Dict
             "weights and feature_layer."
         )
     encoder, bias, peak, places = map(torch.cat, zip(*found, strict=True))
-    units_alone = Dictionary.model_construct(encoder=encoder, encoder_bias=bias, peak=peak, place=places)
-    return _with_readout(units_alone, trained, sum(penalties) / len(penalties), features, context)
+
+    def activations(some: Tensor) -> Tensor:
+        blocks = features.inputs.blocks(store, some)
+        return torch.cat(
+            [by_place(block.to(context.device), encoder, bias, places).relu_() / peak for _, block in blocks]
+        )
+
+    decoder, figures = _read_out(activations, features, context)
+    health = SaeHealth(units_trained=trained, units_kept=len(peak), penalty=fmean(penalties), **figures)
+    return Dictionary(
+        encoder=encoder, encoder_bias=bias, decoder=decoder / peak[:, None], peak=peak, place=places, health=health
+    )
 
 
 def _batches(values: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
@@ -78,30 +89,17 @@ def _batches(values: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
             yield values.index_select(0, order[start : start + size])
 
 
-def _with_readout(units: Dictionary, trained: int, penalty: float, features: Features, context: Context) -> Dictionary:
-    """The units' health is that of the pooled features which a linear map recovers from them all."""
-    store, device = context.store, context.device
-
-    def activations(rows: Tensor) -> Tensor:
-        return torch.cat([units.activations(block.to(device)) for _, block in features.inputs.blocks(store, rows)])
-
+def _read_out(
+    activations: Callable[[Tensor], Tensor], features: Features, context: Context
+) -> tuple[Tensor, dict[str, float]]:
+    """A linear map from all units to the pooled features, (units, width), and how well it recovers those."""
     rows, validation = features.rows("train", _READOUT_SAMPLE), validation_of(features, context)
-    pooled = features.matrix.take(store, rows).to(device)
+    pooled = features.matrix.take(context.store, rows).to(context.device)
     weight, bias = ridge(activations(rows), pooled, _READOUT_DECAY)
     active = activations(features.rows("validation", len(validation.labels)))
-    reconstructed, real = linear(active, weight, bias), validation.features
-    logits = validation.black_box(reconstructed)
-    recovered = validation.recovered_loss(validation.losses(logits))
-    health = SaeHealth(
-        units_trained=trained,
-        units_kept=len(units.peak),
-        active_units=float(active.count_nonzero() / len(active)),
-        penalty=penalty,
-        explained_variance=float(
-            1 - (real - reconstructed).square().sum() / (real - pooled.mean(0)).square().sum().clamp(min=1e-12)
-        ),
-        recovered_loss=recovered,
-        recovered_loss_unpruned=recovered,
-        accuracy=float((logits.argmax(1) == validation.labels).float().mean()),
-    )
-    return Dictionary(**dict(units), decoder=weight.T / units.peak[:, None], health=health)
+    figures = validation.figures(linear(active, weight, bias), pooled.mean(0))
+    more = {
+        "active_units": float(active.count_nonzero() / len(active)),
+        "recovered_loss_unpruned": figures["recovered_loss"],
+    }
+    return weight.T, figures | more

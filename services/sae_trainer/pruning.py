@@ -30,6 +30,15 @@ class Validation:
         """1 where the black box does as well as on the real features, 0 where it does as badly as on zeros."""
         return (self._worst - float(losses.mean())) / max(self._worst - self._best, 1e-6)
 
+    def figures(self, reconstructed: Tensor, mean: Tensor) -> dict[str, float]:
+        """The fields of `SaeHealth` that a reconstruction of the features decides. `mean` is the training features'."""
+        logits, variance = self.black_box(reconstructed), (self.features - mean).square().sum().clamp(min=1e-12)
+        return {
+            "explained_variance": float(1 - (self.features - reconstructed).square().sum() / variance),
+            "recovered_loss": self.recovered_loss(self.losses(logits)),
+            "accuracy": float((logits.argmax(1) == self.labels).float().mean()),
+        }
+
 
 def validation_of(features: Features, context: Context) -> Validation:
     rows = features.rows("validation", _IMAGES)

@@ -63,19 +63,14 @@ def train(task: TrainSae, context: Context) -> Dictionary:
         raise InputError(f"No unit is active on {least} of the {len(rows)} training images. Add more images.")
 
     firings = firings.select(torch.isin(firings.units, keep))
-    real = validation.features
-    reconstructed = sae.decode(firings, len(real))
-    logits = validation.black_box(reconstructed)
-    variance = (real - mean).square().sum().clamp(min=1e-12)
+    images = len(validation.labels)
     health = SaeHealth(
         units_trained=len(sae.decoder),
         units_kept=len(keep),
-        active_units=len(firings.units) / len(real),
+        active_units=len(firings.units) / images,
         penalty=penalty,
-        explained_variance=float(1 - (real - reconstructed).square().sum() / variance),
-        recovered_loss=validation.recovered_loss(validation.losses(logits)),
         recovered_loss_unpruned=unpruned,
-        accuracy=float((logits.argmax(1) == validation.labels).float().mean()),
+        **validation.figures(sae.decode(firings, images), mean),
     )
     encoder, bias, decoder, _ = sae.keep(keep)
     return Dictionary(encoder=encoder, encoder_bias=bias, decoder=decoder, peak=census.peaks[keep].cpu(), health=health)

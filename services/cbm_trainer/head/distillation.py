@@ -59,7 +59,7 @@ def distilled_heads(
     cost, scale = preference or (torch.ones_like(scores[0]),) * 2
     cost = cost * ((scores != 0).float().mean(0) + _LEAST_COST)  # a concept that often scores 0 lengthens less
     samples = [part * scale for part in (validation_scores, also_short) if part is not None]
-    dense, choices = _Surgeon(scores * scale, teacher, cost, samples, tau, max_iterations), {}
+    dense, choices = _Surgeon(scores * scale, teacher, cost, samples, tau, max_iterations), dict[float, Choice]()
     for wanted, rounds in ((targets[:1], _SWAP_ROUNDS), (sorted(targets[1:], reverse=True), 1)):
         surgeon = dense.fork()
         for target in wanted:

@@ -104,4 +104,4 @@ def memberships(pixels: Tensor) -> Tensor:
         inside(torch.hypot(a, b), chroma) / 2,
         (hue.diff(dim=0)[0] / 2 - off_hue) / 3,
     )
-    return margins[0].sigmoid_() * margins[1].sigmoid_() * margins[2].sigmoid_()
+    return torch.mul(margins[0].sigmoid_(), margins[1].sigmoid_()).mul_(margins[2].sigmoid_())

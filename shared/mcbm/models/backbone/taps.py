@@ -106,4 +106,4 @@ def _as_map(value: Tensor, size: tuple[int, int]) -> Tensor:
     if not layout.channels_last:
         return value
     patches = value.flatten(1, -2)[:, -layout.rows * layout.columns :]  # class and register tokens come first
-    return patches.unflatten(1, layout[:2]).permute(0, 3, 1, 2)
+    return patches.reshape(len(value), layout.rows, layout.columns, -1).permute(0, 3, 1, 2)
