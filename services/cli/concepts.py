@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 app = Typer(help="Review a run's concepts. Each edit makes a new version, and can be undone.", no_args_is_help=True)
 
+_MOST_LISTED = 12
+
 Concepts = Annotated[list[str] | None, Argument(metavar="[CONCEPT]...", help="Names, as `list` shows them.")]
 SameMeaning = Annotated[
     bool, Option("--same-meaning", help="The new name only rewords the old, so a person's labels still confirm it.")
@@ -31,16 +33,21 @@ def list_concepts(
     dropped: Annotated[bool, Option("--dropped", help="Also list dropped concepts, and why.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the concepts with their evidence, use and doubts."""
+    """List the concepts with their places, evidence, use and doubts."""
     with _review(run) as review:
         entries = review.list(dropped)
     if as_json:
         return _print_json(entries)
     kept = [entry for entry in entries if entry.dropped is None]
     doubts = list(dict.fromkeys(doubt for entry in kept for doubt in entry.doubts))
-    header = ["Concept", "Kind", "Classes", "Found on", "AUC", "AP", "In class", "Judge", "Doubts"]
-    lines = _table([header, *(_cells(entry, doubts) for entry in kept)])
+    cells = [_cells(entry, doubts) for entry in kept]
+    header = [title for title in cells[0] if title == "Doubts" or any(row[title] for row in cells)]
+    lines = _table([header, *([row[title] for title in header] for row in cells)])
     lines += ["", "Classes: how many use it. AUC, AP and AUC within classes are against the judge, on test images."]
+    if "Support" in header:
+        lines.append("Support: how often its phrase, or the guess, is seen on the images where it is found.")
+    if "Guess" in header:
+        lines.append("Guess: a phrase that could not be supported. Explanations do not claim it.")
     lines += [f"Doubt {number}: {doubt}." for number, doubt in enumerate(doubts, start=1)]
     lines += [f"Dropped {entry.name!r}: {entry.dropped}." for entry in entries if entry.dropped]
     return _print(lines)
@@ -54,7 +61,7 @@ def rename(
     same_meaning: SameMeaning = False,
     as_json: AsJson = False,
 ) -> None:
-    """Rename a concept, if it passes its checks under the new name."""
+    """Rename a concept or name an unnamed one, if it passes its checks under the new name."""
     with _review(run) as review:
         change = review.rename(concept, name, same_meaning=same_meaning)
     _report(change, as_json)
@@ -68,7 +75,7 @@ def merge(
     same_meaning: SameMeaning = False,
     as_json: AsJson = False,
 ) -> None:
-    """Replace concepts with one that is present where any of them is."""
+    """Replace phrases with one that is present where any of them is."""
     with _review(run) as review:
         change = review.merge(*concepts or (), name=name, same_meaning=same_meaning)
     _report(change, as_json)
@@ -78,10 +85,10 @@ def merge(
 def ban(
     run: RunPath,
     concepts: Concepts = None,
-    backgrounds: Annotated[bool, Option("--backgrounds", help="All that describe the surroundings.")] = False,
+    backgrounds: Annotated[bool, Option("--backgrounds", help="All that look at the surroundings.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Remove concepts, and any that were dropped as their duplicates."""
+    """Remove concepts. A bare phrase goes with all that share it, and with its duplicates."""
     with _review(run) as review:
         change = review.ban(*concepts or (), backgrounds=backgrounds)
     _report(change, as_json)
@@ -121,7 +128,7 @@ def add(
     table: Annotated[Path, Option(metavar="FILE", help="A CSV with `path`, and a column for each attribute.")],
     columns: Annotated[list[str] | None, Option(metavar="A,B", help="The columns to use.  [default: all]")] = None,
     replace: Annotated[bool, Option("--replace", help="Ban every concept that the table does not have.")] = False,
-    keep_weak: Annotated[bool, Option("--keep-weak", help="Weak, model-labelled concepts never give way.")] = False,
+    keep_weak: Annotated[bool, Option("--keep-weak", help="Weak and unnamed concepts never give way.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add concepts from a table of true labels."""
@@ -167,32 +174,42 @@ def _review(run: Path) -> Iterator["Review"]:
         yield review(run, progress=progress)
 
 
-def _cells(entry: "Entry", doubts: list[str]) -> list[str]:
+def _cells(entry: "Entry", doubts: list[str]) -> dict[str, str]:
     found = entry.evidence
     figures = (found.auc, found.average_precision, found.within_class_auc) if found else (None,) * 3
-    return [
-        entry.name,
-        entry.kind,
-        str(len(entry.classes)),
-        f"{entry.prevalence:.0%}",
-        *("-" if figure is None else f"{figure:.2f}" for figure in figures),
-        entry.judge if entry.independent else "its own labeller",
-        ", ".join(str(doubts.index(doubt) + 1) for doubt in entry.doubts),
-    ]
+    auc, precision, within = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
+    return {
+        "Concept": entry.name,
+        "Guess": f"{entry.suggestion}?" if entry.suggestion else "",
+        "Place": entry.place,
+        "Kind": entry.kind,
+        "Classes": str(len(entry.classes)),
+        "Found on": f"{entry.prevalence:.0%}",
+        "Support": "" if entry.support is None else f"{entry.support:.0%}",
+        "AUC": auc,
+        "AP": precision,
+        "In class": within,
+        "Judge": entry.judge if entry.independent else "its own labeller" if entry.phrase and entry.judge else "-",
+        "Doubts": ", ".join(str(doubts.index(doubt) + 1) for doubt in entry.doubts),
+    }
 
 
 def _report(change: "Change", as_json: bool) -> None:
+    from mcbm.services.review.draft import quoted
+
     if as_json:
         return _print_json(change)
-    rows = [["", "Validation", "Test", "NCC", "Concepts in use", "Weak"]]
+    rows = [["", "Validation", "Test", "NCC", "Concepts in use", "Weak", "Unnamed", "Named share"]]
     for title, at in (("Before", change.before), ("After", change.after)):
         accuracies = f"{at.validation_accuracy:.1%}", f"{at.test_accuracy:.1%}"
-        rows.append([title, *accuracies, f"{at.ncc:.2f}", str(at.concepts), str(at.weak)])
+        counts = map(str, (at.concepts, at.weak, at.unnamed))
+        rows.append([title, *accuracies, f"{at.ncc:.2f}", *counts, f"{at.named_share:.0%}"])
     lines = [f"Version {change.version}: {change.edit}", "", *_table(rows), ""]
     if change.gained:
-        lines.append(f"Gained {', '.join(map(repr, change.gained))}.")
+        lines.append(f"Gained {quoted(change.gained, _MOST_LISTED)}.")
     for reason in dict.fromkeys(change.lost.values()):
-        lines.append(f"Lost {', '.join(repr(name) for name, why in change.lost.items() if why == reason)}: {reason}.")
+        names = [name for name, why in change.lost.items() if why == reason]
+        lines.append(f"Lost {quoted(names, _MOST_LISTED)}: {reason}.")
     advice = (
         "Choose edits by validation accuracy. Test figures steer nothing unless you let them, and then they flatter."
     )

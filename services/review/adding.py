@@ -12,6 +12,7 @@ from mcbm.artifacts.labels import UNLABELLED, Labels
 from mcbm.errors import InputError
 from mcbm.names import loosely
 from mcbm.services.review.draft import Draft, quoted
+from mcbm.services.review.places import parts_spoken_of
 from mcbm.services.review.tables import Attributes, read_attributes
 from mcbm.splits import SPLITS
 
@@ -29,8 +30,8 @@ def add_table(draft: Draft, path: Path, columns: Sequence[str], replace: bool, k
     if known := [name for name in labels if loosely(name) in earlier]:
         draft.notes.append(f"The run had {quoted(known)} already. The table's labels now override and judge them.")
     sources = [
-        earlier[loosely(name)] if loosely(name) in earlier else draft.append(Concept(name=name, units=[]))
-        for name in labels
+        earlier[loosely(name)] if loosely(name) in earlier else draft.append(Concept(name=name, units=[], place=place))
+        for name, place in zip(labels, parts_spoken_of(draft, list(labels)), strict=True)
     ]
     values = torch.stack(list(labels.values()), 1)
     draft.add_labels(shard := _shard(values, attributes.rows, sources, draft.features, path.name))
@@ -40,10 +41,12 @@ def add_table(draft: Draft, path: Path, columns: Sequence[str], replace: bool, k
     others = [source for source in earlier.values() if source not in sources]
     if replace:
         draft.ban(others, spare=sources)
+        draft.banned_units |= {card.unit for card in draft.layer.concepts if card.unit is not None}
     elif not keep_weak:
         _give_way(draft, others, sources)
     layer = draft.checked()
-    refusals = [f"{item.name!r}: {item.reason}" for item in layer.dropped if item.source in sources]
+    failed = set(sources) - {card.source for card in layer.concepts if card.phrase and card.independent}
+    refusals = [f"{item.name!r}: {item.reason}" for item in layer.dropped if item.source in failed]
     if len(refusals) == len(sources):
         raise InputError(f"No concept in {path} passes its checks, so nothing was changed. {refusals[0]}.")
     if draft.settings.layer.drop_failed:
@@ -88,26 +91,32 @@ def _shard(values: Tensor, rows: Tensor, sources: Sequence[int], features: Featu
 
 
 def _give_way(draft: Draft, others: Sequence[int], added: Sequence[int]) -> None:
-    """Ban the weak concepts that only a model has judged, if the model is then as accurate as before the table.
+    """Ban the unnamed concepts, and the weak that only a model has judged, if the model is then as accurate as before.
 
-    What they would add on top is no reason to keep them: it is accuracy under names that may be false.
+    What they would add on top is no reason to keep them: it is accuracy under no name, or one that may be false.
     """
     by_person = {i for shard in draft.by_people().values() for i in shard.concepts.unique().tolist()}
     unconfirmed = set(others) - by_person
-    weak = [card.source for card in draft.model.concepts if card.weak and card.source in unconfirmed]
+    weak = [card for card in draft.model.concepts if card.phrase is None or (card.weak and card.source in unconfirmed)]
     if not weak:
         return
-    concepts, notes = list(draft.concepts), list(draft.notes)
+    concepts, units, notes = list(draft.concepts), set(draft.banned_units), list(draft.notes)
     # Once every model-labelled concept has gone, their failed siblings say nothing about the names that remain.
-    all_gone = all(card.source in weak or card.source not in unconfirmed for card in draft.model.concepts)
-    draft.ban(unconfirmed if all_gone else weak, spare=[*added, *by_person])
+    all_gone = all(card in weak or card.source not in unconfirmed for card in draft.model.concepts)
+    phrases = [card.source for card in weak if card.unit is None and card.source is not None]
+    draft.ban(unconfirmed if all_gone else phrases, spare=[*added, *by_person])
     before = draft.outcome.metrics["model"]["validation"]["accuracy"]
     try:
+        if draft.units():  # Those that the head does not use go too, or they would take over.
+            unsure = [card for card in draft.checked().concepts if card.phrase is None or card.weak]
+            draft.banned_units |= {card.unit for card in unsure if card.unit is not None}
         after = draft.store.load(draft.store.load(draft.build()).outcome).metrics["model"]["validation"]["accuracy"]
     except InputError:  # no concept is left that passes
         after = 0
     if after >= before - _AS_ACCURATE:
-        draft.notes.append(f"Weak, model-labelled concepts that gave way to the table's: {len(weak)}.")
+        draft.notes.append(f"Weak or unnamed concepts that gave way to the table's: {len(weak)}.")
     else:
-        draft.concepts, draft.notes = concepts, notes
-        draft.notes.append(f"Weak concepts stay ({len(weak)}): without them, validation accuracy is {after:.1%}.")
+        draft.concepts, draft.banned_units, draft.notes = concepts, units, notes
+        draft.notes.append(
+            f"Weak or unnamed concepts stay ({len(weak)}): without them, validation accuracy is {after:.1%}."
+        )

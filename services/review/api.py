@@ -11,7 +11,7 @@ from mcbm.errors import BusyError, InputError, NotFoundError
 from mcbm.progress import Logged, Progress
 from mcbm.run_folder import History, RunFolder
 from mcbm.services.orchestrator.publishing import publish, show
-from mcbm.services.review import edits
+from mcbm.services.review import changes, edits
 from mcbm.services.review.adding import add_table
 from mcbm.services.review.draft import Draft
 from mcbm.services.review.results import Change, Entry, Exported, Step, Summary
@@ -21,7 +21,8 @@ from mcbm.services.review.sheets import export_sheet, import_sheet
 class Review:
     """Reads and edits a run's concepts. An edit retrains the model and makes it current, or raises and changes nothing.
 
-    Concepts are given by name, in any letter case.
+    Concepts are given by name, in any letter case. A bare phrase stands for all the concepts that share it, and a name
+    such as "black wing (3)" or "unnamed 17" for that one alone.
     """
 
     def __init__(self, folder: RunFolder, progress: Progress) -> None:
@@ -39,25 +40,31 @@ class Review:
             shared = {name: value for name, value in card if name in Entry.model_fields}
             entries.append(Entry(**shared, concept_id=index, classes=[model.classes[label] for label in order]))
         entries.sort(key=lambda entry: (-len(entry.classes), entry.name))
-        return entries + [Entry(name=item.name, kind="", dropped=item.reason) for item in model.dropped if dropped]
+        # A phrase whose own detector was dropped may live on in its units.
+        shown = {card.phrase for card in model.concepts}
+        reasons = {item.name: item.reason for item in reversed(model.dropped) if dropped and item.name not in shown}
+        return entries + [Entry(name=name, phrase=name, kind="", dropped=reasons[name]) for name in reversed(reasons)]
 
     def rename(self, concept: str, name: str, *, same_meaning: bool = False) -> Change:
-        """Rename a concept, if it passes its checks under the new name.
+        """Rename a concept or name an unnamed one, if it passes its checks under the new name.
 
         A person's labels for the old name confirm the new one only with `same_meaning`.
         """
         return self._edit(lambda draft: edits.rename(draft, concept, name, same_meaning))
 
     def merge(self, *concepts: str, name: str | None = None, same_meaning: bool = False) -> Change:
-        """Replace concepts with one that is present where any of them is. A `name` is checked as in `rename`."""
+        """Replace phrases with one that is present where any of them is. A `name` is checked as in `rename`."""
         return self._edit(lambda draft: edits.merge(draft, concepts, name, same_meaning))
 
     def ban(self, *concepts: str, backgrounds: bool = False) -> Change:
-        """Remove concepts and their duplicates; with `backgrounds`, also all that describe the surroundings."""
+        """Remove concepts and their duplicates; with `backgrounds`, also all that look at the surroundings."""
         return self._edit(lambda draft: edits.ban(draft, concepts, backgrounds))
 
     def export_labels(self, folder: str | PathLike[str], *concepts: str, images: int = 20) -> Exported:
-        """Write images and a sheet for a person to fill in, for the concepts named or else all that are in use."""
+        """Write images and a sheet for a person to fill in, for the concepts named or else all that are in use.
+
+        It asks about their phrases, and about the suggestions of those that are unnamed.
+        """
         return export_sheet(self._draft(), Path(folder), concepts, images)
 
     def import_labels(self, sheet: str | PathLike[str]) -> Change:
@@ -72,7 +79,7 @@ class Review:
         Args:
             columns: the columns to use. By default, all that can be concepts.
             replace: ban every concept that the table does not have.
-            keep_weak: keep weak, model-labelled concepts even where the table's can stand in for them.
+            keep_weak: keep unnamed and weak, model-labelled concepts even where the table's can stand in for them.
         """
         wanted = [columns] if isinstance(columns, str) else columns
         return self._edit(lambda draft: add_table(draft, Path(table), wanted, replace, keep_weak))
@@ -139,19 +146,14 @@ class Review:
     def _change(self, start: Draft, edit: str) -> Change:
         store, run = self._folder.open_run()
         outcome = store.load(run.outcome)
-        model = store.load(outcome.model)
-        had, has = ({card.name: card.source for card in version.concepts} for version in (start.model, model))
-        reasons = {item.source: item.reason for item in model.dropped}
-        reasons |= {source: f"it is now {name!r}" for name, source in has.items()}
+        model, layer = store.load(outcome.model), store.load(run.layer)
         return Change(
             edit=edit,
             version=self._history().current,
             before=Summary.of(start.outcome, start.model),
             after=Summary.of(outcome, model),
-            gained=[name for name in has if name not in had],
-            lost={
-                name: reasons.get(source, "this version lacks it") for name, source in had.items() if name not in has
-            },
+            gained=changes.gained(start.layer, layer),
+            lost=changes.lost(start.layer, layer),
             notes=start.notes,
         )
 

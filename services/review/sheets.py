@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from mcbm.artifacts.label_table import label_table
 from mcbm.artifacts.labels import PRESENT, UNLABELLED, Labels, some_of
+from mcbm.artifacts.model import ConceptCard
 from mcbm.errors import InputError, TooLargeError
 from mcbm.images.decode import is_litter
 from mcbm.names import loosely
@@ -30,6 +32,7 @@ SHEET = "labels.csv"
 MAX_IMAGES = 100_000
 _FILE = re.compile(r"(?:.*[/\\])?s([0-9a-f]{10})-(\d{1,9})(?:\.jpg)?", re.IGNORECASE)
 _MOST_FOR_RARE = 4  # times the usual number of test images
+_PER_UNIT = 8  # images on which a unit fires: enough for a person to decide it, with some left blank
 _POOL = 50_000  # images of a split that are drawn from. Rows are ordered by hash, so the first are a uniform sample
 _WRITTEN_AT_ONCE = 4096
 
@@ -44,6 +47,14 @@ class Sheet(Artifact):
     items: list[Item]
 
 
+class _Likely(NamedTuple):
+    """Training images that probably show a phrase."""
+
+    rows: Tensor
+    prevalence: float
+    units: list[Tensor]  # those on which each of its further units fires
+
+
 def question(name: str) -> str:
     """It starts with a letter, so no spreadsheet takes a name for a formula, a number or a date."""
     return f"Does it show: {name}?"
@@ -55,9 +66,12 @@ def export_sheet(draft: Draft, folder: Path, names: Sequence[str], size: int) ->
     if size < 5:
         raise InputError(f"{size} images of each sort are too few to judge a concept by. Ask for at least 5.")
     used = zip(draft.model.concepts, draft.model.head_weight.any(0).tolist(), strict=True)
-    sources = draft.find_all(names) or [card.source for card, in_use in used if in_use]
+    in_use = [card for card, use in used if use and card.source is not None]
+    sources = draft.find_all(names or [card.name for card in in_use])
+    if not sources:
+        raise InputError("No concept in use has a phrase or a guess to ask about. Use `mcbm concepts rename` or `add`.")
     _check_size(len(sources) * sum(min(size, len(draft.features.rows(split))) for split in ("train", "test")))
-    items, rows = _draw(draft, sources, size)
+    items, rows = _draw(draft, sources, [*filter(None, map(draft.unit, names)), *in_use], size)
     _check_size(len(items))
     ref = draft.store.save(Sheet(items=items))
     key = ref.digest[:10]
@@ -82,11 +96,12 @@ def _check_size(images: int) -> None:
         raise TooLargeError(f"That is {images:,} images or more, and the limit is {MAX_IMAGES:,}. Name fewer concepts.")
 
 
-def _draw(draft: Draft, sources: Sequence[int], size: int) -> tuple[list[Item], Tensor]:
+def _draw(draft: Draft, sources: Sequence[int], first: Sequence[ConceptCard], size: int) -> tuple[list[Item], Tensor]:
     """For each concept, shuffled: a uniform sample of training images and one of test images, and likely positives.
 
     The checks read the training images, and the reported evidence the test images. A rarer concept gets more of
-    those, since only a uniform sample gives honest evidence and it must hold a few positives.
+    those, since only a uniform sample gives honest evidence and it must hold a few positives. The likely
+    positives are drawn for the concepts that come `first`, where a phrase has any of those.
     """
     generator = torch.Generator().manual_seed(int(draft.run.outcome.digest[:15], 16))
 
@@ -95,30 +110,42 @@ def _draw(draft: Draft, sources: Sequence[int], size: int) -> tuple[list[Item], 
 
     train, test = draft.features.rows("train", _POOL), draft.features.rows("test", _POOL)
     digests, items, drawn = draft.features.photos["digest"], [], []
-    for source, likely in zip(sources, _likely(draft, sources, train), strict=True):
-        prevalence = max(len(likely), 1) / len(train)
-        tested = round(size * min(max(0.3 / prevalence, 1), _MOST_FOR_RARE))
+    for source, likely in zip(sources, _likely(draft, sources, first, train), strict=True):
+        tested = round(size * min(max(0.3 / max(likely.prevalence, 1 / len(train)), 1), _MOST_FOR_RARE))
         uniform = torch.cat([some(train, size), some(test, tested)])
-        rows = torch.cat([uniform, some(without(likely, uniform), size)])
+        rows = torch.cat([uniform, some(without(likely.rows, uniform), size)])
+        for fires in likely.units:
+            rows = torch.cat([rows, some(without(fires, rows), max(_PER_UNIT - int(torch.isin(fires, rows).sum()), 0))])
         drawn.append(rows := some(rows, len(rows)))
         for row, random in zip(rows.tolist(), torch.isin(rows, uniform).tolist(), strict=True):
             items.append(Item(concept=draft.concepts[source].name, digest=digests[row].as_py(), random=random))
     return items, torch.cat(drawn)
 
 
-def _likely(draft: Draft, sources: Sequence[int], rows: Tensor) -> list[Tensor]:
-    """Those of `rows` on which the model finds each concept, or for a dropped one, on which its labeller did."""
-    places = {card.source: place for place, card in enumerate(draft.model.concepts) if card.source in sources}
-    columns, found = list(places.values()), torch.empty(len(rows), len(places), dtype=torch.bool)
-    layer = draft.model.model_copy(update={"weight": draft.model.weight[columns], "bias": draft.model.bias[columns]})
-    for positions, block in draft.features.matrix.blocks(draft.store, rows):
+def _likely(draft: Draft, sources: Sequence[int], first: Sequence[ConceptCard], rows: Tensor) -> list[_Likely]:
+    """Those of `rows` on which the model finds each phrase, or for a dropped one, on which its labeller did."""
+    names: dict[int, list[str]] = {}
+    for source in sources:
+        own, rest = ([card.name for card in cards if card.source == source] for cards in (first, draft.layer.concepts))
+        names[source] = list(dict.fromkeys(own or rest[:1]))
+    wanted = {name for listed in names.values() for name in listed}
+    layer = draft.layer.only(torch.tensor([card.name in wanted for card in draft.layer.concepts]))
+    found = torch.empty(len(rows), len(layer.concepts), dtype=torch.bool)
+    for positions, block in draft.features.inputs.blocks(draft.store, rows) if layer.concepts else ():
         found[positions] = layer.logits(block) > 0
-    likely = {source: rows[column] for source, column in zip(places, found.T, strict=True)}
-    if dropped := [source for source in sources if source not in likely]:
-        shards = [some_of(shard, torch.isin(shard.rows, rows)) for shard in draft.labels_of(dropped)]
-        for source in dropped:
-            likely[source] = rows[label_table(shards, source, source + 1, rows).values[:, 0] == PRESENT]
-    return [likely[source] for source in sources]
+    fires = {card.name: rows[column] for card, column in zip(layer.concepts, found.T, strict=True)}
+    dropped = [source for source in sources if not names[source]]
+    shards = [some_of(shard, torch.isin(shard.rows, rows)) for shard in (draft.labels_of(dropped) if dropped else ())]
+
+    def likely(source: int) -> _Likely:
+        if names[source]:
+            main, *others = (fires[name] for name in names[source])
+            return _Likely(main, len(main) / len(rows), others)
+        table = label_table(shards, source, source + 1)  # of a sample of the images only
+        present = table.rows[table.values[:, 0] == PRESENT]
+        return _Likely(present, len(present) / max(len(table.rows), 1), [])
+
+    return list(map(likely, sources))
 
 
 def import_sheet(draft: Draft, path: Path) -> str:
@@ -153,8 +180,12 @@ def import_sheet(draft: Draft, path: Path) -> str:
     )
     draft.add_labels(labels)
     answered = concepts.unique().tolist()
-    cards = {card.source: card for card in draft.checked().concepts}
-    if few := [source for source in answered if source in cards and cards[source].judge != PERSON]:
+    cards = draft.checked().concepts
+    undecided = {card.source for card in cards} - {card.source for card in cards if card.judge == PERSON}
+    unnamed = {card.unit for card in draft.model.concepts if card.phrase is None}
+    if named := [card.name for card in cards if card.unit in unnamed and card.phrase is not None]:
+        draft.notes.append(f"Unnamed concepts that now have a name: {quoted(named)}.")
+    if few := [source for source in answered if source in undecided]:
         draft.notes.append(f"These answers do not decide {quoted(draft.names(few))}: that takes more yes and more no.")
     return f"label {quoted(draft.names(answered))} with {len(rows):,} answers from {path.name}"
 

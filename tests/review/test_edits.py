@@ -64,7 +64,7 @@ def test_two_edits_at_once_both_take_effect(run, review):
 
 
 def test_a_ban_does_not_bring_back_a_duplicate(run, review, draft):
-    twin = draft.append(Concept(name="crimson disc", units=[]))
+    twin = draft.append(Concept(name="crimson disc", units=[], place=draft.concepts[0].place))
     original = draft.find("red circle")
     for shard in map(draft.store.load, draft.labels):
         own = edits.some_of(shard, shard.concepts == original)
@@ -89,8 +89,10 @@ def test_banning_backgrounds_takes_the_concepts_that_describe_the_setting(draft)
 
 
 def test_a_true_rename_passes_and_a_false_one_changes_nothing(run, review):
-    with pytest.raises(InputError, match=r"'orange diamond' fails its checks: .*Nothing was changed"):
-        review.rename("red circle", "orange diamond")
+    with pytest.raises(InputError, match=r"'green circle' fails its checks: .*Nothing was changed"):
+        review.rename("red circle", "green circle")
+    with pytest.raises(InputError, match="speaks of the square, but 'red circle' looks at the circle"):
+        review.rename("red circle", "red square")
     assert len(review.history()) == 1
 
     change = review.rename("red circle", "red disc")
@@ -123,7 +125,7 @@ def test_a_merged_concept_is_present_where_either_member_is(draft):
     layer, features = draft.checked(), draft.features
     merged = [card.name for card in layer.concepts].index("red circle or blue square")
     rows = features.rows("test")
-    found = layer.logits(features.matrix.take(draft.store, rows))[:, merged] > 0
+    found = layer.logits(features.inputs.take(draft.store, rows))[:, merged] > 0
     truth = [bool({"red circle", "blue square"} & set(CLASSES[features.classes[i]])) for i in features.labels[rows]]
     assert (found == torch.tensor(truth)).float().mean() > 0.9
     assert {item.name for item in layer.dropped if item.cause == "banned"} >= {"red circle", "blue square"}

@@ -1,6 +1,3 @@
-import csv
-import itertools
-
 import pytest
 import torch
 
@@ -8,37 +5,7 @@ from mcbm.errors import InputError
 from mcbm.services.cli.drawn_sample import CLASSES
 from mcbm.services.review import sheets
 from mcbm.services.review.sheets import export_sheet, import_sheet, question
-
-
-def read(sheet):
-    with sheet.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def write(sheet, rows, **dialect):
-    with sheet.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), **dialect)
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-@pytest.fixture
-def fill(draft):
-    """Answers a sheet from its image files alone, by whether each shows `part`. Returns the images' rows."""
-    features = draft.features
-    places = {
-        jpeg: row for row, jpeg in enumerate(features.thumbnails.jpegs(draft.store, torch.arange(len(features.labels))))
-    }
-
-    def answer(sheet, part, yes=("yes",), no=("no",), **dialect):
-        lines, yes, no = read(sheet), itertools.cycle(yes), itertools.cycle(no)
-        rows = [places[(sheet.parent / line["image"]).read_bytes()] for line in lines]
-        for line, row in zip(lines, rows, strict=True):
-            line["answer"] = next(yes if part in CLASSES[features.classes[features.labels[row]]] else no)
-        write(sheet, lines, **dialect)
-        return rows
-
-    return answer
+from tests.review.sheet_files import read, write
 
 
 @pytest.fixture
@@ -145,7 +112,9 @@ def test_a_large_runs_sheet_is_drawn_from_its_first_images(draft, fill, tmp_path
     monkeypatch.setattr(sheets, "_POOL", 60)
     monkeypatch.setattr(sheets, "_WRITTEN_AT_ONCE", 7)
     if dropped:
-        draft.model = draft.model.model_copy(update={"concepts": []})
+        others = torch.arange(5) != draft.find("red circle")
+        draft.layer, draft.model = draft.layer.only(others), draft.model.only(others)
+        draft.model = draft.model.model_copy(update={"head_weight": draft.model.head_weight[:, others]})
 
     sheet = export_sheet(draft, tmp_path / "sheet", ["red circle"], 10).sheet
     rows = fill(sheet, "red circle")

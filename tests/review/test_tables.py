@@ -160,4 +160,4 @@ def test_a_persons_labels_do_not_shield_a_false_rename(draft, table, has):
     add(draft, table({"disc": has("red circle")}, keep=lambda name: not name.endswith("0.jpg")))
 
     with pytest.raises(InputError, match=r"fails its checks.*--same-meaning"):
-        edits.rename(draft, "disc", "orange diamond", same_meaning=False)
+        edits.rename(draft, "disc", "orange blob", same_meaning=False)
