@@ -94,8 +94,7 @@ def test_switching_a_concept_off_changes_the_prediction_and_can_be_undone(page, 
 
 def test_an_absent_concept_can_be_found_and_switched_on(page, run):
     model = mcbm.load(run)
-    scores = model.explain(PHOTO, scores=True).scores
-    name = min(PARTS, key=scores.get)
+    name = next(part for part in PARTS if part not in CLASSES["delta"])
     upload(page, PHOTO)
     page.locator("#others summary").click()
     page.get_by_label("Find a concept").fill(name.upper())
