@@ -67,6 +67,7 @@ hub:
   endpoint: "" # a mirror of the Hugging Face hub
   # The models that runs may name. An empty list allows only the default; timm's and torchvision's need no entry.
   imageTextModels: []
+  partModels: []
   textModels: []
   classifiers: []
 

@@ -19,6 +19,7 @@
 -}}
 {{- if ne $component "inference" }}
   {{- $_ := set $env "MCBM_IMAGE_TEXT_MODELS" (join "," $values.hub.imageTextModels) }}
+  {{- $_ := set $env "MCBM_PART_MODELS" (join "," $values.hub.partModels) }}
   {{- $_ := set $env "MCBM_TEXT_MODELS" (join "," $values.hub.textModels) }}
   {{- $_ := set $env "MCBM_LLM_URL" $values.llm.url }}
 {{- end }}

@@ -17,6 +17,7 @@ from mcbm.text_files import read_text
 
 S = TypeVar("S", bound=RunSettings)
 _PATHS = ("weights", "classes", "vocabulary", "store")
+_MODELS = ("model", "image_text_model", "part_model", "judge")  # each is a hub name, unless such a folder exists
 
 
 def fit_settings(config: Path | None, options: Mapping[str, Any]) -> FitSettings:
@@ -74,8 +75,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} must hold settings by name, such as `ncc: 5` (YAML) or `ncc = 5` (in a .toml file).")
     values = _merge({}, values or {})
     files = {name: path.parent / Path(values[name]).expanduser() for name in _PATHS if type(values.get(name)) is str}
-    if type(model := values.get("model")) is str and model and (path.parent / model).is_dir():
-        values["model"] = str(path.parent / model)
+    for section, name in [*((values, name) for name in _MODELS), (values.get("llm"), "text_model")]:
+        model = section.get(name) if isinstance(section, dict) else None
+        if section and type(model) is str and model and (path.parent / model).is_dir():
+            section[name] = str(path.parent / model)
     return values | files
 
 

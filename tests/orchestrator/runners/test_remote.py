@@ -21,7 +21,7 @@ from mcbm.services.orchestrator.runners.remote import Remote
 from mcbm.settings.run import RunSettings, SaeSettings
 from mcbm.settings.service import STAGE_SERVICES, ServiceSettings
 from mcbm.store import FolderBlobs, Ref, Store
-from mcbm.tasks import Embed, ImageTextModel, TrainSae
+from mcbm.tasks import Embed, ImageTextModel, Inspect, PartModel, TrainSae
 from tests.orchestrator.serving import KEY, in_thread
 
 REF = Ref("Features", "0" * 64)
@@ -253,6 +253,15 @@ def test_a_replica_opens_no_model_that_the_operator_did_not_name(cluster, tmp_pa
         cluster.runner().image_text_model(RunSettings(image_text_model=str(tmp_path)))
     stop()
 
+    stop = cluster.add(echo, Inspect)
+    with pytest.raises(ForbiddenError, match="MCBM_PART_MODELS"):
+        allowed = model.model_copy(update={"name": RunSettings().image_text_model})
+        task = Inspect(thumbnails=REF, offsets=[0], finder=REF, model=allowed, part_model=PartModel(**dict(model)))
+        cluster.runner().run(task)
+    with pytest.raises(ForbiddenError, match=r"Loading the part model.*MCBM_PART_MODELS"):
+        cluster.runner().part_model(RunSettings(part_model=str(tmp_path)))
+    stop()
+
     cluster.add(echo, MergeNames)
     with pytest.raises(ForbiddenError, match="MCBM_TEXT_MODELS"):
         task = MergeNames(dictionary=REF, names=[], embeddings=str(tmp_path), cosine=1, namer="n", revision="r")
@@ -267,6 +276,14 @@ def test_the_text_models_revision_is_the_workers(cluster, tmp_path):
     cluster.add(echo, MergeNames, text_models=[str(model)])
 
     assert cluster.runner().text_revision(str(model)) == hub.revision(str(model))
+
+
+def test_the_part_models_revision_is_the_workers(cluster, tmp_path):
+    (model := tmp_path / "model").mkdir()
+    (model / "config.json").write_text("{}")
+    cluster.add(echo, Inspect, part_models=[str(model)])
+
+    assert cluster.runner().part_model(RunSettings(part_model=str(model))).revision == hub.revision(str(model))
 
 
 def test_auto_precision_is_the_workers(cluster):

@@ -127,6 +127,7 @@ def test_a_run_whose_process_is_given_up_fails_with_the_reason(api):
         ({"settings": {"model": "tests"}}, 403, "MCBM_CLASSIFIERS"),  # a folder where the server runs
         ({"settings": {"model": "someone/custom-code"}}, 403, "MCBM_CLASSIFIERS"),
         ({"settings": {"image_text_model": "./models"}}, 403, "MCBM_IMAGE_TEXT_MODELS"),
+        ({"settings": {"part_model": "./models"}}, 403, "MCBM_PART_MODELS"),
         ({"settings": {"judge": "./models"}}, 403, "MCBM_IMAGE_TEXT_MODELS"),
         ({"settings": {"llm": {"text_model": "./models"}}}, 403, "MCBM_TEXT_MODELS"),
         ({"settings": {"llm": {"model": "m", "url": "http://127.0.0.1:2/v1"}}}, 403, "its own LLM"),

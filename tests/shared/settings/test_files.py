@@ -1,4 +1,5 @@
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,13 @@ def test_a_path_in_a_file_is_relative_to_that_file(tmp_path):
     assert from_file(tmp_path, "model: models/vit").model == "models/vit"
     (tmp_path / "models/vit").mkdir(parents=True)
     assert from_file(tmp_path, "model: models/vit").model == str(tmp_path / "models/vit")
+
+
+@pytest.mark.parametrize("name", ["image_text_model", "part_model", "judge", "llm.text_model"])
+def test_so_is_a_helper_models_folder(tmp_path, name):
+    assert attrgetter(name)(from_file(tmp_path, f"{name}: models/helper")) == "models/helper"
+    (tmp_path / "models/helper").mkdir(parents=True)
+    assert attrgetter(name)(from_file(tmp_path, f"{name}: models/helper")) == str(tmp_path / "models/helper")
 
 
 def test_json_is_read_as_json(tmp_path):

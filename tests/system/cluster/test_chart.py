@@ -17,7 +17,12 @@ EVERY_OPTION = {
     "tolerations": [{"key": "spot", "operator": "Exists"}],
     "s3": {"endpoint": "https://s3.example:9443", "region": "north", "dataBuckets": ["photos", "scans"]},
     "modelCache": {"shared": True, "storageClass": "nfs"},
-    "hub": {"endpoint": "http://hub.example", "imageTextModels": ["a/b", "c/d"], "classifiers": ["e/f"]},
+    "hub": {
+        "endpoint": "http://hub.example",
+        "imageTextModels": ["a/b", "c/d"],
+        "partModels": ["g/h", "i/j"],
+        "classifiers": ["e/f"],
+    },
     "llm.url": "http://llm.example:8001/v1",
     "ingress": {"enabled": True, "host": "mcbm.example", "className": "web", "tlsSecretName": "tls"},
     "networkPolicy.clients": [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "web"}}}],
@@ -52,6 +57,9 @@ def test_a_profile_installs_and_upgrades_in_a_restricted_namespace(release, gpu)
     assert not release.list("apps/v1", "statefulsets")
     for name, spec in pod_specs(release).items():
         on_gpu = gpu and name in GPU_STAGES
+        assert ({"name": "MCBM_PART_MODELS", "value": "g/h,i/j"} in spec["containers"][0]["env"]) == (
+            name != "inference"
+        )
         assert spec["nodeSelector"] == {"pool": "gpu" if on_gpu else "general"}
         assert spec["tolerations"][0]["key"] == ("nvidia.com/gpu" if on_gpu else "spot")
 
