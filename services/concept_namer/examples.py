@@ -22,6 +22,7 @@ from mcbm.store import Store
 _GRID = 16
 _BATCH = 16
 _LEAST_CROP = 0.45  # of the image's side: a part is hard to tell without some of what is around it
+_LEAST_SEEN = 1 / 3  # under which no unit finds anything at a place
 _DIMMED = 0.25  # how much light is left where the saliency is 0
 
 
@@ -87,8 +88,10 @@ def at_their_places(
 
 def cropped(image: Image.Image, attention: Tensor) -> Image.Image:
     """The square around where (rows, columns) `attention` is high, with the rest of it dimmed."""
-    light = (3 * attention / attention.max().clamp(min=1e-12)).clamp(max=1)
-    cells = (light >= 1).nonzero() if light.any() else light.add(1).nonzero()
+    if attention.sum() < _LEAST_SEEN:  # its peak would light up some other part
+        return dim(image, torch.zeros_like(attention))
+    light = (3 * attention / attention.max()).clamp(max=1)
+    cells = (light >= 1).nonzero()
     low, high = cells.amin(0) / SIDE, (cells.amax(0) + 1) / SIDE
     side = min(1, max(_LEAST_CROP, float((high - low).max()) + 2 / SIDE))
     top, left = ((low + high - side) / 2).clamp(0, 1 - side).tolist()

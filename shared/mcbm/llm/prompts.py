@@ -32,8 +32,8 @@ _NAMING = (
     f"{', '.join(KINDS)}. If the first group shares nothing, give an empty name.\n"
 )
 _CROPPED = (
-    "Each tile is cropped to the one place that the unit reads. Name only what is seen in its bright part. Where the "
-    'part or the shade is unclear, be vaguer ("a red patch") rather than guess.\n'
+    "Each tile is cropped to the one place that the unit reads, and a tile that is all dim lacks that place. Name only "
+    'what is seen in the bright part. Where the part or the shade is unclear, be vaguer ("a red patch").\n'
 )
 
 
