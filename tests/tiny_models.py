@@ -47,12 +47,12 @@ def classifier():
     }
 
 
-def siglip(folder, seed=0):
+def siglip(folder, seed=0, calm=4.0):
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     text, vision = (
         TOWER | {"vocab_size": len(LETTERS)},
-        TOWER | {"image_size": 32, "patch_size": 8, "layer_norm_eps": 4.0},
+        TOWER | {"image_size": 32, "patch_size": 8, "layer_norm_eps": calm},
     )
     model = seeded(SiglipModel(SiglipConfig(text_config=text, vision_config=vision)), seed)
     # Meaningless as its answers are, they must vary: only the shapes decide an image's embedding, and letters a text's.

@@ -222,7 +222,7 @@ def test_naming(lab, gpu, settings):
 
 
 def test_choosing_examples_for_an_llm(lab, gpu):
-    task = PlanNaming(dictionary=lab.world.dictionary, examples=4, coverage=0.9, **lab.common)
+    task = PlanNaming(dictionary=lab.world.dictionary, examples=4, coverage=0.9, most=WIDTH.units, **lab.common)
 
     found, expected = ([lab.store.load(shard) for shard in plan.shards] for plan in lab.both(task, gpu))
 
