@@ -53,7 +53,7 @@ class Result(NamedTuple):
 
 
 def run(bench: Bench) -> list[Row]:
-    return Race(RunFolder(bench.fit(bench.main_set))).rows()
+    return Race(RunFolder(bench.fit(bench.main_set, recipe="paper"))).rows()
 
 
 class Race:

@@ -23,7 +23,7 @@ def run(bench: Bench) -> list[Row]:
     (first, memory), (again, _) = timed(fit, cold), timed(fit, cold)
     metrics = json.loads((folder / "run/metrics.json").read_bytes())
     model, black_box = metrics["model"], metrics["black_box"]["accuracy"]
-    quality = f"{model['accuracy']:.1%} at NCC {model['ncc']:.2f}; black box {black_box:.1%}"
+    quality = f"{model['accuracy']:.1%} at a length of {model['predicted_ncc']:.2f}; black box {black_box:.1%}"
     explain = [*MCBM, "explain", folder / "run", next(bench.source(name).glob("test/*/*.jpg"))]
     return [
         Row(

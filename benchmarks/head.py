@@ -38,8 +38,8 @@ Fit = tuple[Tensor, Tensor]  # weight (classes, concepts), bias (classes,)
 
 
 def run(bench: Bench) -> list[Row]:
-    """The first problem is real: the z-normalised concept scores of a run's training images."""
-    store, stored = RunFolder(bench.fit(bench.main_set)).open_run()
+    """The first problem is real: the z-normalised concept scores of a paper-recipe run's training images."""
+    store, stored = RunFolder(bench.fit(bench.main_set, recipe="paper")).open_run()
     features, layer = store.load(stored.features), store.load(stored.layer)
     rows = features.rows("train")
     scores = (layer.logits(features.matrix.take(store, rows)) - layer.mean) / layer.std

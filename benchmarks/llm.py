@@ -51,7 +51,7 @@ def llm_session(server: LlmServer, store: Store, recipe: str, **llm: Any) -> Ite
 def run(bench: Bench) -> list[Row]:
     source = bench.source("wbcatt" if bench.data else "sample")
     album = Album.of_table(source) if bench.data else Album.of_sample(source)
-    store, settings = Store(FolderBlobs(bench.store)), fit_settings(None, {})
+    store, settings = Store(FolderBlobs(bench.store)), fit_settings(None, {"recipe": "paper"})
     prepared = prepare(source, settings, Silent())
     runner = Embedded(Context(store, photos=LocalPhotos(prepared.catalog.photos)))
     features, dictionary = find_units(prepared.save(store), settings.for_run(), runner)

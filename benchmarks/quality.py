@@ -1,62 +1,101 @@
-"""Accuracy and the truth of names: the default recipe beside the paper's, and beside the paper's two rivals."""
+"""Accuracy and the truth of what is shown: the default recipe beside the paper's, and beside the paper's two rivals."""
 
-import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from benchmarks.harness.name_truth import name_truth
-from benchmarks.harness.rivals import Rival, rivals
+from benchmarks.harness.rivals import Rivals
 from benchmarks.harness.setup import Bench
 from benchmarks.harness.table import Table
+from benchmarks.harness.truth import People, shown_truth
+from mcbm.artifacts.model import ConceptLayer, Outcome
+from mcbm.context import Context
 from mcbm.run_folder import RunFolder
+from mcbm.services.inference.predictor import Predictor
+from mcbm.services.orchestrator.pipeline import random_names
+from mcbm.services.orchestrator.runners.embedded import Embedded
+from mcbm.settings.run import RunSettings
+from mcbm.store import Ref
+from mcbm.tasks import MeasureBaseline, TrainHead
 
 SEEDS = (0, 1, 2)
-COLUMNS = ("Black box", "Accuracy", "Kept", "Test NCC", "Concepts used", "Macro AUC", "Name truth", "Distinct")
-FORMATS = (".1%", ".1%", ".1%", ".2f", ".0f", ".3f", ".3f", ".0f")
+SETS = (("cub50", True), ("cub50", False), ("grocery", False), ("wbcatt", False))
+COLUMNS = {
+    "accuracy": ("Accuracy", ".1%"),
+    "kept": ("Kept", ".1%"),
+    "ncc": ("NCC", ".2f"),
+    "nec": ("NEC", ".1f"),
+    "predicted_ncc": ("Length", ".2f"),
+    "named_share": ("Named", ".2f"),
+    "yes_no_accuracy": ("Yes or no", ".1%"),
+    "random": ("Random names", ".1%"),
+    "claims": ("Claims", ".3f"),
+    "beyond": ("Less elsewhere", ".3f"),
+    "pointing": ("Pointing", ".3f"),
+    "per photo": ("Per photo", ".2f"),
+    "phrases": ("Phrases", ".0f"),
+    "covering": ("Covering", ".1f"),
+    "doubted": ("Doubted", ".3f"),
+    "undoubted": ("Undoubted", ".3f"),
+}
+
+Figures = dict[str, float | None]
 
 
 def run(bench: Bench) -> Table:
-    sets = (
-        [("cub50", False), ("cub50", True), ("grocery", False), ("wbcatt", False)]
-        if bench.data
-        else [("sample", False)]
-    )
     lines = []
-    for name, vocabulary in sets:
-        figures = defaultdict(list)
+    for name, vocabulary in SETS if bench.data else [("sample", False)]:
+        measured = defaultdict(list)
         for seed in SEEDS:
-            for method, values in _measure(bench, name, vocabulary, seed):
-                figures[method].append(values)
-        for method, runs in figures.items():
-            means = [None if None in column else fmean(column) for column in zip(*runs, strict=True)]
-            cells = ["" if mean is None else format(mean, form) for mean, form in zip(means, FORMATS, strict=True)]
-            each = ", ".join(f"{values[1]:.1%}" for values in runs)
-            lines.append([name + (", CUB's phrases" if vocabulary else ""), method, *cells, each])
-    return Table(["Photos", "Method", *COLUMNS, "Accuracy by seed"], lines)
+            for method, figures in measure(bench, name, vocabulary, seed):
+                measured[method].append(figures)
+                sys.stderr.write(f"{name}, vocabulary {vocabulary}, seed {seed}, {method}: {_cells([figures])}\n")
+        title = name + (", CUB's phrases" if vocabulary else "")
+        for method, runs in measured.items():
+            lines.append([title, method, *_cells(runs), ", ".join(f"{figures['accuracy']:.1%}" for figures in runs)])
+    return Table(["Photos", "Method", *(title for title, _ in COLUMNS.values()), "Accuracy by seed"], lines)
 
 
-def _measure(bench: Bench, name: str, vocabulary: bool, seed: int) -> Iterator[tuple[str, list[float | None]]]:
-    settings = {"vocabulary": bench.source(name) / "vocabulary.txt"} if vocabulary else {}
-    for recipe in ("default", "paper"):
-        folder = RunFolder(bench.fit(name, recipe=recipe, seed=seed, baselines=False, **settings))
-        store, stored = folder.open_run()
-        metrics, model = json.loads((folder.path / "metrics.json").read_bytes()), folder.model(folder.current())
-        features, used = store.load(stored.features), model.head_weight.any(0)
-        test = features.rows("test")
-        scores = model.scores(model.logits(features.matrix.take(store, test)))[:, used]
-        names = [card.name for card, kept in zip(model.concepts, used, strict=True) if kept]
-        ours = Rival(metrics["model"]["accuracy"], metrics["model"]["ncc"], names, scores)
-        methods = {f"mcbm, {recipe} recipe": ours} | (rivals(stored, store) if recipe == "paper" else {})
-        for method, result in methods.items():
-            truth = (None, None)
-            if vocabulary:
-                truth = name_truth(
-                    result.scores, features.labels[test], result.names, features.classes, bench.source(name)
-                )
-            black_box = metrics["black_box"]["accuracy"]
-            auc = metrics["model"]["concept_macro_auc"] if result is ours else None
-            yield (
-                method,
-                [black_box, result.accuracy, result.accuracy / black_box, result.ncc, len(result.names), auc, *truth],
-            )
+def measure(bench: Bench, name: str, vocabulary: bool, seed: int) -> Iterator[tuple[str, Figures]]:
+    given = {"vocabulary": bench.source(name) / "vocabulary.txt"} if vocabulary else {}
+    people = People(bench.source(name)) if vocabulary else None
+
+    def figures(ref: Ref[Outcome], random: float | None) -> Figures:
+        outcome = store.load(ref)
+        own = {key: outcome.metrics["model"].get(key) for key in COLUMNS}
+        kept = own["accuracy"] / outcome.metrics["black_box"]["accuracy"]
+        truth = shown_truth(Predictor(store.load(outcome.model), name), people) if people else {}
+        return own | {"kept": kept, "random": random} | truth
+
+    for recipe in ("paper", "default"):
+        folder = bench.fit(name, recipe=recipe, seed=seed, baselines=False, head={"curve": []}, **given)
+        store, stored = RunFolder(folder).open_run()
+        settings, runner = RunSettings.model_validate(stored.settings), Embedded(Context(store))
+        common = {"ncc": settings.ncc, "settings": settings.head, "seed": seed}
+        random = None
+        if layer := random_names(stored, stored.layer, settings, runner):
+            task = MeasureBaseline(features=stored.features, layer=layer, randomise=False, **common)
+            random = store.load(runner.run(task)).values["accuracy"]
+        yield f"mcbm, {recipe} recipe", figures(stored.outcome, random)
+
+    rivals = Rivals(stored, store)
+
+    def with_head(layer: ConceptLayer) -> Ref[Outcome]:
+        precision = runner.precision(settings)
+        return runner.run(TrainHead(features=rivals.features, layer=store.save(layer), precision=precision, **common))
+
+    def metric(ref: Ref[Outcome], key: str) -> float:
+        return store.load(ref).metrics["model"][key]
+
+    projected = with_head(rivals.label_free())
+    drawn = with_head(rivals.label_free(drawn=int(metric(projected, "concepts_used"))))
+    yield "LF-CBM's way", figures(projected, metric(drawn, "accuracy"))
+    units = with_head(rivals.discover_then_name())
+    yield "DN-CBM's way", figures(units, metric(units, "accuracy"))  # its names have no bearing on its scores
+
+
+def _cells(runs: list[Figures]) -> list[str]:
+    columns = ([figures[key] for figures in runs] for key in COLUMNS)
+    forms = (form for _, form in COLUMNS.values())
+    return ["" if None in column else format(fmean(column), form) for column, form in zip(columns, forms, strict=True)]

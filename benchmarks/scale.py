@@ -1,4 +1,4 @@
-"""Every stage after extraction at ImageNet's width, on two numbers of images. Each runs alone in a new process."""
+"""The stages on pooled features at ImageNet's width, on two numbers of images. Each runs alone in a new process."""
 
 import re
 import shutil
@@ -32,6 +32,7 @@ ITERATIONS = 20
 SETTINGS = RunSettings.model_validate(
     {
         "sae": {"units_per_feature": 4, "active_units": 32, "epochs": 1, "min_steps": 1},
+        "annotator": {"random_labels": 3000},
         "layer": {"iterations": ITERATIONS},
         "head": {"iterations": ITERATIONS},
     }

@@ -86,7 +86,7 @@ def compare(
 
 
 def overhead(folder: Path, jpegs: Sequence[bytes], images: int = 800) -> list[Row]:
-    """Everything after the backbone, up to a typed explanation. On one thread, as a server's worker runs."""
+    """Everything but the backbone, up to a typed explanation. On one thread, as a server's worker runs."""
     predictor, threads = mcbm.load(folder), torch.get_num_threads()
     inputs, question = itertools.cycle([predictor.read(jpeg) for jpeg in jpegs]), predictor.question()
     rows = []
@@ -97,10 +97,10 @@ def overhead(folder: Path, jpegs: Sequence[bytes], images: int = 800) -> list[Ro
             batch = list(itertools.islice(inputs, size))
             pixels = torch.from_numpy(np.stack([item.pixels for item in batch]))
             start = time.perf_counter()
-            activations = predictor.backbone.run(pixels)
+            predictor.backbone.run(pixels)
             middle = time.perf_counter()
-            predictor.interpret(batch, activations, question)
-            explaining.append(time.perf_counter() - middle)
+            predictor.interpret(batch, predictor.see(pixels, maps=False), question)
+            explaining.append(time.perf_counter() - middle - (middle - start))
             backbone.append(middle - start)
         added, base = (1000 * statistics.median(times) / size for times in (explaining, backbone))
         note = f"{added:.3f} ms on {base:.2f} ms an image, {predictor.backbone.precision}"

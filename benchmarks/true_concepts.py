@@ -5,14 +5,12 @@ import shutil
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import torch
 
 import mcbm
 from benchmarks.harness.setup import Bench
 from benchmarks.harness.table import Row
 from mcbm.errors import McbmError
-from mcbm.models.backbone.runtime import Activations
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
 from mcbm.services.review.tables import read_attributes
@@ -39,7 +37,7 @@ def measure(fitted: Path, table: Path, seed: int) -> dict[str, float]:
     figures = {"black box": black_box}
     for name, standing in (("without", change.before), ("with", change.after)):
         figures |= {name: standing.test_accuracy, f"{name} kept": standing.test_accuracy / black_box}
-        figures |= {f"{name} ncc": standing.ncc, f"{name} weak": standing.weak, f"{name} used": standing.concepts}
+        figures |= {f"{name} ncc": standing.ncc, f"{name} used": standing.concepts}
     return figures | {f"corrected {most}": value for most, value in corrected(edited, table, "test", seed).items()}
 
 
@@ -62,9 +60,8 @@ def corrected(folder: Path, table: Path, split: Split, seed: int) -> dict[int | 
             if isinstance(item := model.read(table.parent / names[row]), McbmError):
                 raise item
             inputs.append(item)
-        values = model.backbone.run(torch.from_numpy(np.stack([item.pixels for item in inputs]))).features
-        for row, item, own in zip(batch.tolist(), inputs, values.split(1), strict=True):
-            seen = Activations(own, None)
+        for row, item in zip(batch.tolist(), inputs, strict=True):
+            seen = model.see(torch.from_numpy(item.pixels[None]), maps=False)
             found = model.interpret([item], seen, model.question(scores=True))[0].present or []
             known = {name: truth[name][places[row]] for name in used if name in truth}
             wrong = [(name, bool(value)) for name, value in known.items() if value == (name not in found)]
@@ -87,7 +84,7 @@ def rows(seeds: list[dict[str, float]]) -> list[Row]:
             100 * mean[f"{name} kept"],
             unit="%",
             note=f"{each(f'{name} kept')}; {mean[name]:.1%} against {mean['black box']:.1%} at test NCC "
-            f"{mean[f'{name} ncc']:.2f}; {mean[f'{name} weak']:.0f} of {mean[f'{name} used']:.0f} concepts weak",
+            f"{mean[f'{name} ncc']:.2f}; {mean[f'{name} used']:.0f} concepts",
         )
         for name in ("without", "with")
     ]

@@ -27,7 +27,7 @@ def large_photo(source: Path, path: Path) -> Path:
 
 
 def large_run(like: Model, photos: list[Path], path: Path) -> Path:
-    """A model of ImageNet's size on a ResNet-50, with random weights. It holds no more than explaining needs."""
+    """A model of ImageNet's size on a ResNet-50, with random weights and no places, and only what explaining needs."""
     torch.manual_seed(0)
     classifier = load_classifier(timm.create_model("resnet50", num_classes=CLASSES))
     spec = classifier.spec
@@ -42,6 +42,8 @@ def large_run(like: Model, photos: list[Path], path: Path) -> Path:
         "black_box_weight": classifier.head_weight,
         "black_box_bias": classifier.head_bias,
         "weight": weight,
+        "place": None,
+        "locator": None,
         "bias": -logits.mean(0) - _PRESENT_ABOVE * std,
         "mean": -_PRESENT_ABOVE * std,
         "std": std,
