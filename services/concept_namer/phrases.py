@@ -117,12 +117,17 @@ def _extended(book: Phrasebook, names: list[str], model: ImageTextModel, context
     start, first = len(book.texts), int(book.families.max()) + 1
     sources, families = list(range(start)), book.families.tolist()
     for offset, phrase in enumerate(added):
-        family = [start + offset, *members.get(phrase.family, [])]
+        rivals = members.get(phrase.family, [])
+        if book.place is not None:
+            rivals = [row for row in rivals if _rules_out(book.texts[row], phrase.text)]
+        family = [start + offset, *rivals]
         sources += family
         families += [first + offset] * len(family)
     embeddings, bare = _embed(added, model, context)
     texts, kinds = book.texts + names, book.kinds + [phrase.kind for phrase in added]
     extra = len(sources) - start
+    # Pixels vouch for a colour, so such a name need not outdo the vocabulary's own wording of the same thing.
+    optional = [book.place is None or not colours_in(texts[source]) for source in sources[start:]]
     grounds = _grounds(added, book.parts) if book.place is not None else {}
     return book.model_copy(
         update={name: torch.cat([getattr(book, name), values])[sources] for name, values in grounds.items()}
@@ -130,12 +135,18 @@ def _extended(book: Phrasebook, names: list[str], model: ImageTextModel, context
             "texts": [texts[source] for source in sources],
             "kinds": [kinds[source] for source in sources],
             "nameable": torch.cat([book.nameable, book.nameable.new_zeros(extra)]),
-            "optional": torch.cat([book.optional, book.optional.new_ones(extra)]),
+            "optional": torch.cat([book.optional, torch.tensor(optional)]),
             "families": torch.tensor(families),
             "embeddings": torch.cat([book.embeddings, embeddings])[sources],
             "names": torch.cat([book.names, bare])[sources],
         }
     )
+
+
+def _rules_out(rival: str, name: str) -> bool:
+    """Neither "crimson circle" nor "large circle" is an alternative to "red circle"."""
+    theirs, ours = set(colours_in(rival)), set(colours_in(name))
+    return theirs.isdisjoint(ours) and bool(theirs) == bool(ours)
 
 
 def _embed(phrases: Sequence[Phrase], model: ImageTextModel, context: Context) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mcbm.artifacts.concepts import Concept, Concepts
 from mcbm.artifacts.labels import LEAST_SUPPORT, PRESENT, UNLABELLED, support
+from mcbm.artifacts.phrasebook import VAGUEST
 from mcbm.artifacts.places import assessments
 from mcbm.context import Context
 from mcbm.models.backbone.locator import OBJECT
@@ -79,7 +80,7 @@ def best_offers(strength: Tensor, verdicts: Tensor, vague: Tensor, coloured: Ten
         return fits * (supports * (1 - usual / 2) + _TWO_WITNESSES * coloured) / (1 + _TWO_WITNESSES)
 
     held, guessed = merit(verdicts, LEAST_SUPPORT), merit(verdicts.masked_fill(verdicts == UNLABELLED, PRESENT), 0)
-    merits = torch.where(held > 0, held + 3 - vague, guessed)
+    merits = torch.where(held > 0, held + 1 + VAGUEST - vague, guessed)
     merits, phrases = merits.topk(min(_SHORTLIST, verdicts.shape[1]))
     return Offers(phrases, merits)
 

@@ -1,6 +1,5 @@
 """An explained prediction, as every interface returns it."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
@@ -104,8 +103,8 @@ class HeatMap(BaseModel):
 
 
 class Explanation(BaseModel):
-    # Slots, not private attributes: they cost nothing to create, and take no part in `==`.
-    __slots__ = ("_examples", "_seen")
+    # A slot, not a private attribute: it costs nothing to create, and takes no part in `==`.
+    __slots__ = ("_seen",)
 
     image: str
     model: str
@@ -139,15 +138,14 @@ class Explanation(BaseModel):
 
         return overlay_of(self, image, concept)
 
-    def remember(self, pixels: Any, examples: Callable[[int], list[bytes]]) -> None:
-        """Keep what the model saw, and the way to a concept's example images, for a notebook to show."""
+    def remember(self, pixels: Any) -> None:
+        """Keep what the model saw, for a notebook to show."""
         object.__setattr__(self, "_seen", pixels)
-        object.__setattr__(self, "_examples", examples)
 
     def _repr_svg_(self) -> str:
         from mcbm.services.inference.render.svg import picture
 
-        return picture(self, getattr(self, "_seen", None), getattr(self, "_examples", None))
+        return picture(self, getattr(self, "_seen", None))
 
 
 class BatchResult(BaseModel):

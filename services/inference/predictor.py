@@ -74,7 +74,7 @@ class Predictor:
         if isinstance(item := self.read(image), McbmError):
             raise item
         (explanation,) = self.answer([item], [question])
-        explanation.remember(item.pixels, self.example_files)
+        explanation.remember(item.pixels)
         return explanation
 
     def explain_all(self, images: Iterable[Source], **options: Unpack[Options]) -> Iterator[Explanation | McbmError]:

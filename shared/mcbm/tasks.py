@@ -162,7 +162,7 @@ class NameLocally(Task[Concepts]):
 
 class NameByPlace(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 4
+    version = 5
     features: Ref[Features]
     inspections: Ref[Inspections]
     dictionary: Ref[Dictionary]
@@ -171,6 +171,7 @@ class NameByPlace(Task[Concepts]):
 
 class FindSiblings(Task[Concepts]):
     service, activity = "concept_namer", "Embedding names"
+    version = 2
     concepts: Ref[Concepts]
     phrasebook: Ref[Phrasebook]
     model: ImageTextModel
@@ -179,6 +180,7 @@ class FindSiblings(Task[Concepts]):
 
 class DrawNames(Task[Concepts]):
     service, activity = "concept_namer", "Drawing random names"
+    version = 2
     features: Ref[Features]
     embeddings: Views
     phrasebook: Ref[Phrasebook]
@@ -207,7 +209,7 @@ class PlanAudit(Task[Audit]):
 
 class LabelLocally(Task[Labels]):
     service, activity = "annotator", "Labelling concepts"
-    version = 4
+    version = 5
     questions: Ref[Questions]
     concepts: Ref[Concepts]
     embeddings: Views
@@ -215,7 +217,7 @@ class LabelLocally(Task[Labels]):
 
 class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
-    version = 5
+    version = 6
     features: Ref[Features]
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # to learn from
@@ -225,7 +227,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 7
+    version = 8
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float

@@ -94,15 +94,13 @@ def test_the_terminal_gives_an_unnamed_concepts_place_and_says_once_what_the_nam
     assert [shown.count(words) for words in ("A number in brackets", "An unnamed concept", "kidney")] == [1, 1, 0]
 
 
-def test_a_notebook_shows_an_unnamed_concepts_place_and_any_pictures_of_it(model):
-    with_pictures, without = (
-        ElementTree.fromstring(one.explain(MIXED)._repr_svg_()) for one in (model, Predictor(model.model, "bare"))
-    )
+def test_a_notebook_shows_an_unnamed_concepts_place_and_no_training_image(model):
+    picture = ElementTree.fromstring(model.explain(MIXED)._repr_svg_())
 
-    assert "unnamed 17: present, looks at the <i>lobe" in list(without.itertext())
-    assert "kidney" not in "".join(with_pictures.itertext())
-    assert len(without.findall("{*}image")) == 1
-    assert len(with_pictures.findall("{*}image")) == 1 + len(model.examples("unnamed 17")) > 1
+    assert "unnamed 17: present, looks at the <i>lobe" in list(picture.itertext())
+    assert "kidney" not in "".join(picture.itertext())
+    assert model.examples("unnamed 17")
+    assert len(picture.findall("{*}image")) == 1
 
 
 def settings(answer):

@@ -22,7 +22,7 @@ VALIDATION = 10_000  # images that pick and calibrate the heads
 _BLENDS_PER_CLASS, _FEWEST_BLENDS, _MOST_BLENDS = 480, 6000, 60_000
 _FAMILIAR = 2000  # training images, whose explanations are held to the target too
 # How much more than a phrase's own detector another concept must help to keep a weight.
-_SHARED_COST, _WEAK_COST, _UNNAMED_COST = 1.25, 2.0, 4.0
+_SHARED_COST, _WEAK_COST, _UNNAMED_COST = 1.25, 2.0, 3.0
 _UNNAMED_SCALE = 0.5
 _AS_FAITHFUL = 0.005  # of agreement with the black box
 

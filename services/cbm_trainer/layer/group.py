@@ -4,7 +4,7 @@ In a large data set most of a concept's images are its own, so the group is solv
 share enough images for a dense table to waste little.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -56,20 +56,28 @@ def learn_concepts(
     audits: Sequence[Labels],
     settings: LayerSettings,
     context: Context,
+    rule: Callable[[Finding], Finding] = lambda finding: finding,
 ) -> list[Learnt]:
-    """Concepts 0 up to `count`, a group at a time."""
+    """Concepts 0 up to `count`, a group at a time. `rule` revises each judge's finding before one of them decides."""
     axes = Axes(features.matrix.take(context.store, features.rows("train", SAMPLE)).to(context.device))
     groups = (range(first, min(first + _GROUP, count)) for first in range(0, count, _GROUP))
     return [
         item
         for group in groups
-        for item in ConceptGroup(group, features, labels, audits).learn(axes, settings, context, count)
+        for item in ConceptGroup(group, features, labels, audits, rule).learn(axes, settings, context, count)
     ]
 
 
 class ConceptGroup:
-    def __init__(self, concepts: range, features: Features, labels: Sequence[Labels], audits: Sequence[Labels]) -> None:
-        self._concepts, self._features = concepts, features
+    def __init__(
+        self,
+        concepts: range,
+        features: Features,
+        labels: Sequence[Labels],
+        audits: Sequence[Labels],
+        rule: Callable[[Finding], Finding],
+    ) -> None:
+        self._concepts, self._features, self._rule = concepts, features, rule
         self._teachers, self._auditors = _labellers(labels, concepts), _labellers(audits, concepts)
         self._answers = self._teachers[0].answers if len(self._teachers) == 1 else LabelIndex(labels, concepts)
         self._train, self._test = (features.splits == SPLITS.index(split) for split in ("train", "test"))
@@ -139,7 +147,7 @@ class ConceptGroup:
         findings = zip(*(examine(logits, opinion, classes, test) for opinion in opinions), strict=True)
         sources = (block.concepts.start + block.learnable.nonzero()[:, 0]).tolist()
         return [
-            Learnt(source, weight, bias, known(auc), _decisive(views))
+            Learnt(source, weight, bias, known(auc), _decisive([self._rule(view) for view in views if view]))
             for source, weight, bias, auc, views in zip(
                 sources, fit.layer.weight.cpu(), fit.layer.bias.cpu(), aucs, findings, strict=True
             )
@@ -166,9 +174,9 @@ def _opinion(labeller: _Labeller, block: _Block, rows: Tensor) -> Opinion:
     return Opinion(labeller.name, labeller.standing, independent, values, fair, table.random[:, columns])
 
 
-def _decisive(findings: Sequence[Finding | None]) -> Finding:
+def _decisive(findings: Sequence[Finding]) -> Finding:
     """A person outranks models. Among models, any failure counts, then a second opinion, then the latest word."""
     return max(
-        reversed([finding for finding in findings if finding]),
+        reversed(findings),
         key=lambda finding: (finding.standing == "person", finding.failure is not None, finding.independent),
     )

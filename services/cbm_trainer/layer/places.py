@@ -10,13 +10,15 @@ from mcbm.artifacts.data import Features
 from mcbm.artifacts.label_table import label_table
 from mcbm.artifacts.labels import ABSENT, PRESENT, Labels, some_of
 from mcbm.context import Context
-from mcbm.models.backbone.locator import OBJECT
+from mcbm.models.backbone.locator import FIRST_PART, OBJECT
+from mcbm.services.cbm_trainer.layer.checks import by_support
 from mcbm.services.cbm_trainer.layer.evidence import roc_auc
 from mcbm.services.cbm_trainer.layer.fitting import SAMPLE
 from mcbm.services.cbm_trainer.layer.group import Learnt, learn_concepts
 from mcbm.settings.run import LayerSettings
 
 _SHRINKAGE = 1.0  # of the mean variance, in a trial
+_PART_BONUS = 0.01  # of AUC: a part that does as well as the whole object says more exactly where to look
 _LEAST_ROWS = 4  # for a trial
 
 
@@ -35,7 +37,7 @@ def learn_by_place(
     for place in places.unique().tolist():
         sources = (places == place).nonzero()[:, 0]
         own, audited = _renumbered(labels, sources), _renumbered(audits, sources)
-        found = learn_concepts(len(sources), features.at(place), own, audited, settings, context)
+        found = learn_concepts(len(sources), features.at(place), own, audited, settings, context, by_support)
         learnt += [item._replace(source=int(sources[item.source]), place=place) for item in found]
     return sorted(learnt, key=lambda item: item.source)
 
@@ -63,6 +65,7 @@ def _places(
         table = label_table([some_of(shard, torch.isin(shard.rows, rows)) for shard in shards], 0, len(open_), rows)
         for place in range(len(aucs)):
             aucs[place] = _trial(features.at(place).matrix.take(context.store, rows), table.values)
+    aucs[FIRST_PART:] += _PART_BONUS
     for column, source in enumerate(open_.tolist()):
         if units := named.concepts[source].units:
             aucs[dictionary.place[units], column] += 2  # more than any AUC

@@ -15,7 +15,6 @@ from mcbm.context import Context
 from mcbm.errors import InputError
 from mcbm.models.backbone.locator import blind_when_unseen, by_place
 from mcbm.numerics.matmul import linear
-from mcbm.services.cbm_trainer.layer.checks import by_support
 from mcbm.services.cbm_trainer.layer.fitting import SAMPLE
 from mcbm.services.cbm_trainer.layer.group import Learnt, learn_concepts
 from mcbm.services.cbm_trainer.layer.places import learn_by_place
@@ -64,7 +63,6 @@ def train_layer(task: TrainLayer, context: Context) -> ConceptLayer:
     else:
         dictionary = store.load(named.dictionary)
         learnt = learn_by_place(named, dictionary, features, labels, audits, settings, context)
-        learnt = [item._replace(finding=by_support(item.finding)) for item in learnt]
     sample = features.inputs.take(store, features.rows("train", SAMPLE))
     kept, dropped = _sift(learnt, named.concepts, sample, settings.drop_failed)
     cards = [_card(item, named.concepts[item.source], features.place_names) for item in kept]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
+from mcbm.artifacts.phrasebook import VAGUEST
 from mcbm.services.concept_namer.vocabulary.builtin import word_lists
 from mcbm.services.concept_namer.vocabulary.parts import title
 from mcbm.services.concept_namer.vocabulary.phrases import Domain, Phrase, fill
@@ -36,11 +37,11 @@ def vague_phrases(domain: Domain) -> Iterator[Phrase]:
                     family=f"{family}/{group}",
                     value=value,
                     nameable=nameable,
-                    vague=1 if group == "hue" else 2,
+                    vague=1 if group == "hue" else VAGUEST,
                 )
     for part in ("object", *map(title, domain.parts)):
         for hue in hues:
             text, family = f"{hue} patch", f"{domain.name}/patch/{part}"
             yield Phrase(
-                text, fill(domain.prompt, f"a {text}"), family, "colour", hue, hue in vivid, vague=2, part=part
+                text, fill(domain.prompt, f"a {text}"), family, "colour", hue, hue in vivid, vague=VAGUEST, part=part
             )

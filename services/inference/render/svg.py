@@ -1,14 +1,12 @@
-"""An explanation as one SVG picture, for notebooks."""
+"""An explanation as one SVG picture, for notebooks. Those get passed around, so it holds no training image."""
 
 import base64
 import re
-from collections.abc import Callable
 from html import escape
 
 import numpy as np
 from PIL import Image
 
-from mcbm.errors import McbmError
 from mcbm.services.inference.explanation import Breakdown, Explanation
 from mcbm.services.inference.render.colours import COLOURS
 from mcbm.services.inference.render.overlay import WHOLE, as_jpeg, overlay
@@ -16,10 +14,9 @@ from mcbm.services.inference.render.wording import key_to_names, notes, percent,
 
 _PHOTO, _ROW, _AXIS, _REACH, _WIDTH = 200, 22, 700, 100, 880
 _LEFT, _TILE, _TILES = _PHOTO + 24, 136, 6
-_EXAMPLE, _UNNAMED = 104, 5  # the side of an example image, and how many unnamed concepts get a row of them
 
 
-def picture(explanation: Explanation, pixels: np.ndarray | None, examples: Callable[[int], list[bytes]] | None) -> str:
+def picture(explanation: Explanation, pixels: np.ndarray | None) -> str:
     sums: list[tuple[str, Breakdown]] = [(f"{p.label}  {percent(p.probability)}", p) for p in explanation.predictions]
     if contrast := explanation.contrast:
         sums.append((f"{contrast.label} rather than {contrast.versus}  {contrast.margin:+.2f}", contrast))
@@ -42,24 +39,10 @@ def picture(explanation: Explanation, pixels: np.ndarray | None, examples: Calla
             parts.append(_image(x, y, _TILE, as_jpeg(overlay(seen, heat_map, WHOLE))))
             parts.append(_text(x, y + _TILE + 14, heat_map.name[:24], 'font-size="11"'))
         y += _TILE + _ROW if found else 0
-    for name, jpegs in _unnamed_examples(explanation, examples) if examples else ():
-        parts += [_text(8, y + _ROW, name), _text(8, y + 2 * _ROW, "its clearest training images", 'font-size="11"')]
-        parts += [_image(_LEFT + index * (_EXAMPLE + 4), y, _EXAMPLE, jpeg) for index, jpeg in enumerate(jpegs)]
-        y += _EXAMPLE + 8
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" font-family="sans-serif" '
         f'font-size="14"><rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>'
     )
-
-
-def _unnamed_examples(
-    explanation: Explanation, examples: Callable[[int], list[bytes]]
-) -> list[tuple[str, list[bytes]]]:
-    unnamed = [item for item in explanation.listed().values() if item.phrase is None][:_UNNAMED]
-    try:
-        return [(item.name, jpegs) for item in unnamed if (jpegs := examples(item.concept_id))]
-    except McbmError:  # A model is often handed on without its training images.
-        return []
 
 
 def _bars(breakdown: Breakdown, top: int) -> list[str]:

@@ -16,6 +16,8 @@ from mcbm.numerics.matmul import linear
 from mcbm.store import Artifact
 from mcbm.store.artifact import added
 
+VAGUEST = 2
+
 # All in the model's logits.
 _CLEAR_LOSS = 1.0  # a closer second place is left unlabelled
 _REACH = 5.0  # how far under the image's best phrase a winner may be
@@ -26,6 +28,7 @@ _WHOLE = 0.3  # the whole image's say beside a place's
 
 _PIXELS_SAY = 1.3  # logits for each factor of e in a colour's share of a place
 _LEAST_SHARE, _PLAIN_SHARE, _ENOUGH_SHARE = 0.02, 0.07, 0.1  # noise; what neither helps nor harms; what bears a phrase
+_ENOUGH_IF_VAGUE = 0.45  # "dark wings" and "red patch" have few rivals, and say nothing that pixels cannot check
 _SURE, _SURE_OPTIONAL, _SURE_ALONE, _UNLIKELY = 0.55, 0.7, 0.85, 0.3  # probabilities for a yes, and for a no
 
 _AT_ONCE, _AT_ONCE_ON_GPU = 2**18, 2**23  # pairs of an image and a phrase; each part makes the host wait for a GPU
@@ -57,7 +60,7 @@ class Phrasebook(Artifact):
     small: Tensor | None = added()  # (places,) whether it is too small for any colour to be sure there
     place: Tensor | None = added()  # (phrases,) the one that each speaks of
     colours: Tensor | None = added()  # (phrases, 2) the colours that each names, a single one twice; -1 for none
-    vague: Tensor | None = added()  # (phrases,) from 0 to 2; a phrase is used only where no less vague one holds
+    vague: Tensor | None = added()  # (phrases,) from 0 to `VAGUEST`; used only where no less vague one holds
 
     def assess(self, images: Tensor) -> Assessment:
         """`images` is their embeddings, (images, regions, width)."""
@@ -99,7 +102,8 @@ class Phrasebook(Artifact):
         odds = (logits - self._over_family(logits, "amax")).exp()
         probabilities = odds / self._over_family(odds, "sum") * seen[:, self.place]
         probabilities *= (2 * (torch.where(self.optional, _OPTIONAL_REACH, _PLACE_REACH) - lag)).sigmoid()
-        probabilities *= torch.where(coloured, (shares / _ENOUGH_SHARE).clamp(max=1), 1)
+        enough = torch.where(self.vague == VAGUEST, _ENOUGH_IF_VAGUE, _ENOUGH_SHARE)
+        probabilities *= torch.where(coloured, (shares / enough).clamp(max=1), 1)
         # Pixels vouch for the colour of something that is surely there. They cannot say that a brown patch is a bruise.
         witnessed = coloured & coloured.new_tensor([kind == "colour" for kind in self.kinds])
         bar = torch.where(witnessed, torch.where(self.optional, _SURE_OPTIONAL, _SURE), _SURE_ALONE)
