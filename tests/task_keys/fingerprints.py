@@ -45,12 +45,18 @@ class Fingerprints:
 
     def _leaves(self, value, path):
         if isinstance(value, BaseModel | pa.Table):
-            value = dict(value) if isinstance(value, BaseModel) else value.to_pydict()
+            value = _stored_fields(value) if isinstance(value, BaseModel) else value.to_pydict()
         if isinstance(value, dict | list | tuple):
             for key, part in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
                 yield from self._leaves(part, f"{path}/{key}")
         else:
             yield path, value
+
+
+def _stored_fields(model):
+    """A field that was added to an artifact is not stored while it has its default, so it changes no result."""
+    fields = type(model).model_fields
+    return {name: value for name, value in model if not ((unset := fields[name].exclude_if) and unset(value))}
 
 
 def _weights(path, count):
