@@ -1,16 +1,18 @@
-"""python killed_fit.py DATA RUN: fit again and again, killed once in every stage. Prints the stages that died."""
+"""python killed_fit.py DATA RUN SETTINGS: fit again and again, killed once in every stage. Prints those stages."""
 
+import json
 import os
 import signal
 import sys
 from pathlib import Path
 
+import transformers.models.dinov2.modeling_dinov2
 import transformers.models.siglip.modeling_siglip  # noqa: F401 (imported before forking, so that it is paid for once)
 
 from mcbm.services.orchestrator.api import fit
 from mcbm.store import Store
 
-data, run = sys.argv[1:]
+data, run, settings = sys.argv[1:]
 deaths, link = Path(run).with_name("deaths.txt"), Store.link
 deaths.touch()
 
@@ -25,9 +27,9 @@ def dying_link(store, name, ref):
 
 
 Store.link = dying_link
-for _ in range(30):
+for _ in range(40):
     if not os.fork():
-        fit(data, out=run)
+        fit(data, out=run, **json.loads(settings))
         os._exit(0)
     if (code := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
         sys.stdout.write(deaths.read_text())

@@ -1,10 +1,15 @@
 """A user's mistake ends with one message that names the cause, and leaves nothing behind."""
 
 import shutil
+import zlib
 
 import pytest
 import timm
+from PIL import Image
 from safetensors.torch import save_file
+
+import mcbm
+from mcbm.run_folder import RunFolder
 
 
 @pytest.fixture
@@ -64,6 +69,29 @@ def test_a_damaged_image_is_named_and_skipped(command, small_data, config, tmp_p
     assert "Skipped train/alfa/cut.jpg: The image is truncated" in fitted.err
     assert (explained.code, len(explained.out.splitlines())) == (1, 8)
     assert "cut.jpg: The image is truncated" in explained.err
+
+
+def test_damage_that_shows_only_in_decoding_leaves_the_rest_of_its_shard_in_order(small_data, tiny, tmp_path):
+    data = shutil.copytree(small_data, tmp_path / "photos")
+    Image.open(data / "train/alfa/000.jpg").save(bad := data / "test/alfa/bad.png")
+    whole, noise = bad.read_bytes(), b"IDAT" + bytes(range(200))  # under a right checksum
+    chunk = (200).to_bytes(4) + noise + zlib.crc32(noise).to_bytes(4)
+    bad.write_bytes(whole[: whole.index(b"IDAT") - 4] + chunk + whole[-12:])
+    for name, images in {"whole": small_data, "damaged": data}.items():
+        mcbm.fit(images, out=tmp_path / name, **tiny)
+    store, run = RunFolder(tmp_path / "damaged").open_run()
+
+    assert list(store.load(run.features).skipped) == ["test/alfa/bad.png"]
+    assert RunFolder(tmp_path / "damaged").current() == RunFolder(tmp_path / "whole").current()
+
+
+def test_a_part_model_of_another_kind(command, small_data, tiny, file_of, tmp_path):
+    config = file_of(tiny | {"part_model": tiny["image_text_model"]})
+
+    assert (
+        "is not a DINOv2 model. Set part_model"
+        in command("fit", small_data, "--out", tmp_path / "run", "--config", config).err
+    )
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(command, small_data, tmp_path):

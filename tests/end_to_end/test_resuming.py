@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -27,37 +28,48 @@ class Watcher:
 
 
 @pytest.fixture(scope="module")
-def unbroken(small_data, shared_store, tmp_path_factory):
+def whole(tiny):
+    """Settings that leave out no stage."""
+    return tiny | {"baselines": True, "head": {"curve": [2]}}
+
+
+@pytest.fixture(scope="module")
+def unbroken(small_data, whole, tmp_path_factory):
     run = tmp_path_factory.mktemp("unbroken")
-    mcbm.fit(small_data, out=run, store=shared_store)
+    mcbm.fit(small_data, out=run, **whole)
     return run
 
 
-def test_a_run_killed_in_every_stage_ends_as_an_unbroken_one_does(small_data, unbroken, tmp_path):
-    script = Path(__file__).with_name("killed_fit.py")
-    result = subprocess.run([sys.executable, script, small_data, tmp_path / "run"], capture_output=True, text=True)
+def test_a_run_killed_in_every_stage_ends_as_an_unbroken_one_does(small_data, unbroken, whole, tmp_path):
+    script, settings = Path(__file__).with_name("killed_fit.py"), json.dumps(whole | {"store": None})
+    result = subprocess.run(
+        [sys.executable, script, small_data, tmp_path / "run", settings], capture_output=True, text=True
+    )
 
     assert result.returncode == 0, result.stderr
-    assert {"Extract", "TrainSae", "NameLocally", "LabelLocally", "TrainHead", "Publish"} <= set(result.stdout.split())
+    assert {"Extract", "GroundPhrases", "Inspect", "TrainLocator", "Pool", "AssemblePlaces"} <= set(
+        result.stdout.split()
+    )
+    assert {"TrainSae", "NameByPlace", "LabelLocally", "TrainHead", "Publish"} <= set(result.stdout.split())
     assert (tmp_path / "run/metrics.json").read_text() == (unbroken / "metrics.json").read_text()
 
 
-def test_a_repeated_fit_does_no_stage_again_wherever_the_images_now_are(small_data, unbroken, shared_store, tmp_path):
+def test_a_repeated_fit_does_no_stage_again_wherever_the_images_now_are(small_data, unbroken, whole, tmp_path):
     watcher = Watcher()
-    mcbm.fit(shutil.copytree(small_data, tmp_path / "moved"), out=unbroken, store=shared_store, progress=watcher)
+    mcbm.fit(shutil.copytree(small_data, tmp_path / "moved"), out=unbroken, progress=watcher, **whole)
 
     assert watcher.activities == {"Checking images", "Loading the model"}
 
 
-def test_another_ncc_redoes_only_the_head(small_data, unbroken, shared_store, tmp_path):
+def test_another_ncc_redoes_only_the_head(small_data, unbroken, tiny, tmp_path):
     watcher = Watcher()
-    mcbm.fit(small_data, out=tmp_path, store=shared_store, ncc=1.2345, baselines=False, progress=watcher)
+    mcbm.fit(small_data, out=tmp_path, ncc=1.2345, progress=watcher, **tiny)
 
     assert watcher.activities <= {"Checking images", "Loading the model", "Fitting the head", "Writing the report"}
 
 
 def extracts(data, tmp_path, **settings):
-    watcher = Watcher(stop_at="Training the autoencoder")
+    watcher = Watcher(stop_at="Finding the parts")
     with pytest.raises(KeyboardInterrupt):
         mcbm.fit(data, out=tmp_path / "run", progress=watcher, **settings)
     return "Extracting features" in watcher.activities

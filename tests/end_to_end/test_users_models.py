@@ -21,10 +21,10 @@ from mcbm.services.cli.drawn_sample import CLASSES, draw
 
 MEAN, STD = (0.5, 0.5, 0.5), (0.25, 0.25, 0.25)
 SMALL = {"resize": 32, "crop": 32, "mean": MEAN, "std": STD}
-# The default model's crop, so that these fits reuse other tests' embeddings.
+# The default model's crop, so that these fits reuse what the helper models saw in other tests.
 STEPS = [transforms.Resize(235, transforms.InterpolationMode.BICUBIC), transforms.CenterCrop(224)]
 TRANSFORM = transforms.Compose([*STEPS, transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
-QUICK = {"baselines": False, "sae": {"min_steps": 200}, "head": {"curve": [5]}}
+QUICK = {"baselines": False, "sae": {"min_steps": 200}, "head": {"curve": []}}
 
 
 def loaded(folder, transform):
@@ -176,15 +176,15 @@ def assert_same_answers(explained, model, transform, folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "side"),
+    ("name", "options"),
     [
-        ("test_vit", {"img_size": 224, "patch_size": 14, "reg_tokens": 4, "depth": 1}, 16),
-        ("swin_tiny_patch4_window7_224", {"embed_dim": 16, "depths": (1, 2, 1), "num_heads": (1, 2, 2)}, 14),
-        ("test_convnext", {"dims": (16, 16, 32, 64)}, 7),
+        ("test_vit", {"img_size": 224, "patch_size": 14, "reg_tokens": 4, "depth": 1}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 16, "depths": (1, 2, 1), "num_heads": (1, 2, 2)}),
+        ("test_convnext", {"dims": (16, 16, 32, 64)}),
     ],
 )
 def test_other_architectures_keep_their_answers_and_have_maps(
-    small_data, training, shared_store, tmp_path, name, options, side
+    small_data, training, shared_store, tmp_path, name, options
 ):
     torch.manual_seed(0)
     model = give_head(timm.create_model(name, num_classes=10, **options), *training)
@@ -200,7 +200,35 @@ def test_other_architectures_keep_their_answers_and_have_maps(
     maps = explained.explain(small_data / "test/alfa/000.jpg", heat_maps=True).heat_maps
 
     assert_same_answers(explained, model, TRANSFORM, small_data / "test")
-    assert {(item.rows, item.columns) for item in maps} == {(side, side)}
+    assert {(item.rows, item.columns) for item in maps} == {(14, 14)}
+
+
+def test_a_backbone_without_positions_fits_and_has_no_maps(small_data, tiny_helpers, tmp_path):
+    class Flat(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, 64), nn.ReLU())
+
+        def forward(self, images):
+            return self.body(images)
+
+    small = transforms.Compose([transforms.Resize((16, 16)), *TRANSFORM.transforms[2:]])
+    options = {"model": Flat(), "transform": small, "feature_layer": "body"}
+    explained = mcbm.fit(small_data, out=tmp_path, **options, **tiny_helpers, **QUICK)
+    explanation = explained.explain(small_data / "test/alfa/000.jpg", heat_maps=True, scores=True)
+
+    assert explanation.predictions[0].label in CLASSES
+    assert explanation.scores and not explanation.heat_maps
+
+
+def test_a_model_whose_input_is_not_square_keeps_its_answers_and_has_maps(small_data, tiny_helpers, tmp_path):
+    wide = transforms.Compose([transforms.Resize((96, 160)), *TRANSFORM.transforms[2:]])
+    model = give_head(timm.create_model("test_resnet", num_classes=10), *loaded(small_data / "train", wide))
+    explained = mcbm.fit(small_data, out=tmp_path, model=model, transform=wide, **tiny_helpers, **QUICK)
+    maps = explained.explain(small_data / "test/alfa/000.jpg", heat_maps=True).heat_maps
+
+    assert_same_answers(explained, model, wide, small_data / "test")
+    assert {(item.rows, item.columns) for item in maps} == {(14, 14)}
 
 
 def test_a_reordered_head_with_its_class_list_is_the_same_black_box(small_data, training, shared_store, tmp_path):

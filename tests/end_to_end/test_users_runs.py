@@ -1,4 +1,4 @@
-"""Awkward data, names and machines, through a whole fit. Tables relabel one set of images, embedded once."""
+"""Awkward data, names and machines, through a whole fit. Tables relabel one set of images."""
 
 import csv
 import errno
@@ -13,7 +13,7 @@ import zipfile
 import pytest
 
 import mcbm
-from mcbm.services.cli.drawn_sample import CLASSES, PARTS
+from mcbm.services.cli.drawn_sample import CLASSES
 from mcbm.services.inference.serving.sources import RunSource
 from tests.inference.live import live
 
@@ -32,19 +32,20 @@ def relabelled(small_data, tmp_path):
 
 
 @pytest.fixture
-def sound_fit(command, shared_store, small_data, tmp_path):
-    """Fit with default settings, baselines included, and see that every output is made of finite numbers."""
+def sound_fit(command, tiny, file_of, small_data, tmp_path):
+    """Fit with the baselines and a curve, and see that every output is made of finite numbers."""
 
     def refuse(constant):
         raise AssertionError(constant)
 
-    def fit(data):
+    def fit(data, settings=tiny):
         run = tmp_path / "run"
-        (tmp_path / "settings.yaml").write_text(f"store: {shared_store}")
-        fitted = command("fit", data, "--out", run, "--config", tmp_path / "settings.yaml")
+        config = file_of(settings | {"baselines": True, "head": {"curve": [2]}})
+        fitted = command("fit", data, "--out", run, "--config", config)
         assert fitted.code == 0, fitted.err
         explained = command("explain", run, small_data / "test/alfa", "--json", "--top-k", 20, "--scores")
-        assert (explained.code, explained.out.count("\n"), explained.out.count("null")) == (0, 2, 0)
+        assert (explained.code, explained.out.count("\n")) == (0, 2)
+        assert explained.out.count("null") == explained.out.count('"phrase":null')
         for text in (fitted.out, (run / "report.html").read_text("utf-8")):
             assert not [word for word in (" nan", ">nan", '"nan', " inf%", ">inf<") if word in text]
         metrics = json.loads((run / "metrics.json").read_bytes(), parse_constant=refuse)
@@ -67,12 +68,15 @@ def test_a_hundred_images_with_a_class_of_two(relabelled, sound_fit):
     assert metrics["model"]["accuracy"] >= 0.8
 
 
-def test_two_classes(relabelled, sound_fit, small_data, tmp_path):
-    metrics, _ = sound_fit(relabelled(lambda path: ["sick" if "red circle" in CLASSES[path.parent.name] else "well"]))
+def test_two_classes(relabelled, sound_fit, quick, small_data, tmp_path):
+    def cells(path):  # With the folder's own split, the real helper models have seen these images already.
+        return ["sick" if "red circle" in CLASSES[path.parent.name] else "well", path.parents[1].name]
+
+    metrics, _ = sound_fit(relabelled(cells), quick)
     [prediction] = mcbm.load(tmp_path / "run").explain(small_data / "test/alfa/000.jpg").predictions
 
     assert metrics["model"]["accuracy"] >= 0.9
-    assert (prediction.label, prediction.contributions[0].name) == ("sick", "red circle")
+    assert (prediction.label, prediction.contributions[0].phrase) == ("sick", "red circle")
 
 
 def test_one_image_in_sixty_one_is_of_the_rare_class(relabelled, sound_fit):
@@ -90,12 +94,13 @@ def test_one_image_in_sixty_one_is_of_the_rare_class(relabelled, sound_fit):
     assert "Balanced" in fitted.out
 
 
-def test_hostile_names_stay_text(command, relabelled, config, small_data, tmp_path):
+def test_hostile_names_stay_text(command, relabelled, tiny, file_of, small_data, tmp_path):
     classes = {"alfa": "=SUM(A1)", "bravo": "../x", "charlie": "<i>", "delta": "[/bold]{0}%s"}
-    phrases = [f"=../<b>{part}" for part in PARTS]
+    phrases = [f"=../<b>{letter * 20}" for letter in "abcdefgh"]  # the tiny model reads only letters
     (tmp_path / "phrases.txt").write_text("\n".join(phrases))
     data = relabelled(lambda path: [classes.get(path.parent.name, path.parent.name)])
     run, saved, photo = tmp_path / "runs/run", tmp_path / "saved", small_data / "test/charlie/000.jpg"
+    config = file_of(tiny | {"layer": {"drop_failed": False}})
     fitted = command("fit", data, "--out", run, "--vocabulary", tmp_path / "phrases.txt", "--config", config)
     assert fitted.code == 0, fitted.err
     concepts = mcbm.load(run).concepts
@@ -104,9 +109,11 @@ def test_hostile_names_stay_text(command, relabelled, config, small_data, tmp_pa
     exported = command("export", run, "--out", saved / "archive")
     with live(RunSource([run])) as server:
         served = server.explain(photo.read_bytes(), model="run", top_k=10, scores=True, versus="../x").json()
-    pages = [(run / "report.html").read_text("utf-8"), mcbm.load(run).explain(photo, tau=1)._repr_svg_()]
+    explanations = mcbm.load(run).explain_all(sorted(small_data.rglob("*.jpg")), tau=1)
+    named = next(item for item in explanations if any(one.phrase for one in item.predictions[0].contributions[:3]))
+    pages = [(run / "report.html").read_text("utf-8"), named._repr_svg_()]
 
-    assert set(concepts) <= set(phrases)
+    assert {None} < {None, *(card.phrase for card in mcbm.load(run).model.concepts)} <= {None, *phrases}
     assert set(served["scores"]) == set(concepts)
     assert set(classes.values()) < {prediction["label"] for prediction in served["predictions"]}
     assert served["contrast"]["versus"] == "../x"
