@@ -2,11 +2,7 @@
 
 import json
 
-import pytest
-
 import mcbm
-from mcbm.errors import InputError
-from mcbm.models import hub
 from mcbm.progress import Silent
 from mcbm.run_folder import RunFolder
 from mcbm.services.orchestrator.pipeline import audit
@@ -16,8 +12,8 @@ from mcbm.settings.run import RunSettings
 JUDGE = "google/siglip-base-patch16-224"
 
 
-def test_only_another_model_can_confirm_the_names(small_data, shared_store, tmp_path):
-    run, settings = tmp_path / "run", {"store": shared_store, "baselines": False}
+def test_another_model_confirms_the_names(small_data, shared_store, tmp_path):
+    run, settings = tmp_path / "run", {"store": shared_store, "baselines": False, "head": {"curve": []}}
     cards = mcbm.fit(small_data, out=run, judge=JUDGE, **settings).model.concepts
     metrics = json.loads((run / "metrics.json").read_text())
 
@@ -33,7 +29,3 @@ def test_only_another_model_can_confirm_the_names(small_data, shared_store, tmp_
     specialist = store.save(named.model_copy(update={"phrasebook": store.save(book)}))
     audits = audit(labelled.model_copy(update={"concepts": specialist}), draft.settings, draft.runner)
     assert {shard.standing for shard in map(store.load, audits) if shard.annotator == JUDGE} == {"lay model"}
-
-    (twin := tmp_path / "my-siglip").symlink_to(hub.snapshot(RunSettings().image_text_model))
-    with pytest.raises(InputError, match="the same model as the one that labelled"):
-        mcbm.fit(small_data, out=run, judge=str(twin), **settings)

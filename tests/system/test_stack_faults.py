@@ -31,9 +31,10 @@ LLM = {"model": "m", "embedding_model": "e", "grid": {"size": 3, "pixels": 288, 
 SEEDS = {"first": 1, "second": 2}
 
 
-def settings_of(name, **llm):
-    paid = LLM | {"prices": PRICES, "budget": 50, "unit_coverage": 0.4} | llm
-    return {"seed": SEEDS[name], "domain": name, "baselines": False, "namer": {"examples": 3}, "llm": paid}
+def settings_of(name, helpers, **llm):
+    paid = LLM | {"prices": PRICES, "budget": 50, "max_units": 24} | llm
+    quick = {"baselines": False, "head": {"curve": []}, "sae": {"min_steps": 400}}
+    return {"seed": SEEDS[name], "domain": name, "llm": paid, **quick, **helpers}
 
 
 def questions_in(calls):
@@ -51,14 +52,15 @@ def llm(small_data):
 
 
 @pytest.fixture(scope="module")
-def stack(llm, tmp_path_factory):
+def stack(llm, tiny_helpers, tmp_path_factory):
     operator = {"MCBM_LLM_URL": llm.url, "MCBM_LLM_API_KEY": LLM_KEY, "MCBM_LLM_CONCURRENCY": str(IN_FLIGHT)}
+    operator |= {f"MCBM_{kind.upper()}S": folder for kind, folder in tiny_helpers.items()}
     with Stack(tmp_path_factory.mktemp("stack"), environment=operator) as stack:
         yield stack
 
 
 @pytest.fixture(scope="module")
-def survivors(stack, llm, small_data):
+def survivors(stack, llm, small_data, tiny_helpers):
     """Two runs at once, during which every process is killed. Gives the finished runs and all the calls made."""
 
     def restart(member):
@@ -89,8 +91,9 @@ def survivors(stack, llm, small_data):
         restart(member)
 
     llm.latency, data = 0.15, copy_to_bucket(stack, small_data, "shapes")
-    runs = {name: start(stack, name=name, data=data, settings=settings_of(name)) for name in SEEDS}
+    runs = {name: start(stack, name=name, data=data, settings=settings_of(name, tiny_helpers)) for name in SEEDS}
     in_mid_task("activation_extractor-1", "Extract")
+    in_mid_task("activation_extractor-1", "Pool")
     in_mid_task("sae_trainer-1", "TrainSae")
     more_calls("naming", 5)
     restart("concept_namer-1")
@@ -114,13 +117,15 @@ def survivors(stack, llm, small_data):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(survivors, llm, small_data, tmp_path_factory):
+def undisturbed(survivors, llm, small_data, tiny_helpers, tmp_path_factory):
     """The same runs, one after the other, in this process. Gives their folder and all the calls made."""
     folder, before, llm.latency = tmp_path_factory.mktemp("embedded"), len(llm.calls), 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MCBM_LLM_API_KEY", LLM_KEY)
         for name in SEEDS:
-            mcbm.fit(small_data, out=folder / name, store=folder / "store", **settings_of(name, url=llm.url))
+            mcbm.fit(
+                small_data, out=folder / name, store=folder / "store", **settings_of(name, tiny_helpers, url=llm.url)
+            )
     return folder, llm.calls[before:]
 
 

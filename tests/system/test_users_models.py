@@ -113,10 +113,10 @@ def peak(heat_map, crop):
     return 224 * x, 224 * y
 
 
-@pytest.mark.parametrize(("bring", "side"), [(resnet_under_data_parallel, 7), (vit_folder, 24), (dinov2, 16)])
-def test_from_check_to_heat_maps(bring, side, data, shared_store, tmp_path, capsys):
+@pytest.mark.parametrize("bring", [resnet_under_data_parallel, vit_folder, dinov2])
+def test_from_check_to_heat_maps(bring, data, shared_store, tmp_path, capsys):
     options, own_logits = bring(data, tmp_path)
-    (tmp_path / "settings.yaml").write_text(f"store: {shared_store}\nbaselines: false")
+    (tmp_path / "settings.yaml").write_text(f"store: {shared_store}\nbaselines: false\nhead.curve: []")
     options = [str(option) for option in (data, *options, "--config", tmp_path / "settings.yaml")]
     capsys.readouterr()
     app(["check", *options, "--json"], standalone_mode=False)
@@ -136,8 +136,8 @@ def test_from_check_to_heat_maps(bring, side, data, shared_store, tmp_path, caps
                     own = own_logits(Image.open(io.BytesIO(photo))).softmax(1).max().item()
                 assert answer["black_box"]["probability"] == pytest.approx(own, abs=5e-3)
             for heat_map in answer["heat_maps"]:
-                assert (heat_map["rows"], heat_map["columns"]) == (side, side)
-                if box := drawing.boxes.get(heat_map["name"]):
+                assert (heat_map["rows"], heat_map["columns"]) == (14, 14)
+                if box := drawing.boxes.get(heat_map["name"].partition(" (")[0]):
                     x, y = peak(heat_map, answer["crop"])
                     placed.append(box[0] - 8 < x < box[2] + 8 and box[1] - 8 < y < box[3] + 8)
 
