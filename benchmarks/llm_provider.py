@@ -45,7 +45,8 @@ def try_provider(model: str, url: str, strict: bool, work: Path) -> dict[str, ob
     asking = llm_plan.llm_of(settings.llm, trial)
     features, dictionary = find_units(prepared.save(store), settings, runner)
 
-    examples = store.load(store.load(runner.run(llm_plan.naming_plan_task(features, dictionary, settings))).shards[0])
+    whole_plan = store.load(runner.run(llm_plan.naming_plan_task(features, dictionary, settings, store)))
+    examples = store.load(whole_plan.shards[0])
     plan = NamingPlan(shards=[store.save(UnitExamples(**{name: values[:3] for name, values in examples}))])
     naming = llm_plan.naming_tasks(features, dictionary, plan, asking, settings, runner.precision(settings))
     named = store.load(budget.run(naming[0]))

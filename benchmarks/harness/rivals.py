@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mcbm.artifacts.data import Features
-from mcbm.artifacts.model import ConceptCard, ConceptLayer
+from mcbm.artifacts.model import ConceptCard, ConceptLayer, Outcome
 from mcbm.artifacts.places import inspections_in
 from mcbm.artifacts.run import Run
 from mcbm.context import Context
@@ -17,7 +17,7 @@ from mcbm.services.cbm_trainer.layer.stage import Detectors, statistics
 from mcbm.services.orchestrator.runners.embedded import Embedded
 from mcbm.settings.run import RunSettings
 from mcbm.store import Ref, Store
-from mcbm.tasks import TrainSae
+from mcbm.tasks import TrainHead, TrainSae
 
 _PROJECTION_STEPS = 1000
 _LEAST_SIMILARITY = 0.45  # LF-CBM drops concepts that it projects worse than this
@@ -31,7 +31,7 @@ class Rivals:
         self._features = store.load(run.features).model_copy(
             update={"pooled": None, "locator": None, "place_names": []}
         )
-        self.features: Ref[Features] = store.save(self._features)
+        self._ref: Ref[Features] = store.save(self._features)
         inspections = store.load(inspections_in(run.embeddings))
         book = store.load(store.load(inspections.grounding).phrasebook)
         offered = {book.texts[row]: row for row in (book.nameable & (book.vague == 0)).nonzero()[:, 0].tolist()}
@@ -58,11 +58,23 @@ class Rivals:
         """
         runner, settings = Embedded(self._context), self._settings
         task = TrainSae(
-            features=self.features, settings=settings.sae, seed=settings.seed, precision=runner.precision(settings)
+            features=self._ref, settings=settings.sae, seed=settings.seed, precision=runner.precision(settings)
         )
         units = runner.store.load(runner.run(task))
         directions = units.activations(self._values).T @ (self._images - self._images.mean(0))
         return self._layer(Detectors(units.encoder, units.encoder_bias, None), (directions @ self._texts.T).argmax(1))
+
+    def with_head(self, layer: ConceptLayer) -> Outcome:
+        runner, settings = Embedded(self._context), self._settings
+        task = TrainHead(
+            features=self._ref,
+            layer=runner.store.save(layer),
+            ncc=settings.ncc,
+            settings=settings.head,
+            seed=settings.seed,
+            precision=runner.precision(settings),
+        )
+        return runner.store.load(runner.run(task))
 
     def _layer(self, detectors: Detectors, phrases: Tensor) -> ConceptLayer:
         figures, names = statistics(detectors, self._features, self._context), [self._phrases[i] for i in phrases]

@@ -185,10 +185,17 @@ def measure_baselines(
     labelled: Labelled, layer: Ref[ConceptLayer], settings: RunSettings, runner: Runner
 ) -> dict[str, Ref[Figures]]:
     """What the same head reaches where the names mean nothing."""
-    steps, features, random_names = Steps(settings, runner), labelled.features, None
+    drawn = random_names(labelled, layer, settings, runner)
+    return Steps(settings, runner).measure_baselines(labelled.features, layer, drawn)
+
+
+def random_names(
+    labelled: Labelled, layer: Ref[ConceptLayer], settings: RunSettings, runner: Runner
+) -> Ref[ConceptLayer] | None:
+    """Detectors for as many random phrases as `layer` has of its own. None where that baseline is not due."""
     count = sum(card.unit is None for card in runner.store.load(layer).concepts)
-    if count and (settings.random_names or labelled_locally(labelled.concepts, labelled.labels, runner.store)):
-        local = _own_model(labelled, settings, runner)
-        drawn = steps.draw_names(labelled, count, local)
-        random_names = steps.train_layer(features, drawn, label_by_name(features, drawn, local, runner), audits=None)
-    return steps.measure_baselines(features, layer, random_names)
+    if not count or not (settings.random_names or labelled_locally(labelled.concepts, labelled.labels, runner.store)):
+        return None
+    steps, features, local = Steps(settings, runner), labelled.features, _own_model(labelled, settings, runner)
+    drawn = steps.draw_names(labelled, count, local)
+    return steps.train_layer(features, drawn, label_by_name(features, drawn, local, runner), audits=None)

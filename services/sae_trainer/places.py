@@ -24,6 +24,8 @@ _SAMPLE, _READOUT_SAMPLE, _GLANCE = 100_000, 16_384, 8192  # training images
 _BATCH = 256
 _SEEN = 0.5  # how surely a place must be in an image for its autoencoder to learn from it
 UNITS_IN_ALL = 4  # times the usual limit, shared out among the places
+_UNITS_PER_CLASS, _FEW_UNITS = 8, 40  # at a place. Few classes are told apart by broad units, which many would split up
+_BROAD_STEPS = 3  # times as many, since broad units take longer to settle
 _READOUT_DECAY = 0.1
 
 
@@ -33,6 +35,7 @@ def train_by_place(task: TrainSae, features: Features, context: Context) -> Dict
     rows, generator = features.rows("train", _SAMPLE), torch.Generator().manual_seed(task.seed)
     least, dtype = min_images(settings, len(rows)), DTYPES[task.precision]
     share = UNITS_IN_ALL * settings.units_per_feature * features.head_weight.shape[1] / max(count + 1, UNITS_IN_ALL)
+    broad = max(_UNITS_PER_CLASS * len(features.classes), _FEW_UNITS)
     found, penalties, trained = [], [], 0
     for place in range(count):
         context.progress.update(task.activity, place, count)
@@ -41,8 +44,11 @@ def train_by_place(task: TrainSae, features: Features, context: Context) -> Dict
         if len(values) < 2 * least or not values.std(0).any():
             continue
         nameable = len(values) * settings.active_units / (4 * least)
-        units = max(2, int(min(share * (2 if place == OBJECT else 1), nameable)))
-        steps = max(settings.min_steps, settings.epochs * len(values) // _BATCH) // 2 + 1
+        room = 2 if place == OBJECT else 1
+        most = min(room * share, nameable)
+        units = max(2, int(min(most, room * broad)))
+        fewest_steps = settings.min_steps * (_BROAD_STEPS if room * broad < most else 1)
+        steps = max(fewest_steps, settings.epochs * len(values) // _BATCH) // 2 + 1
         sae, penalty, _ = train_sae(
             _batches(values, generator),
             values[:_GLANCE],

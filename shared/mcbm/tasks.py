@@ -130,7 +130,7 @@ class AssemblePlaces(Task[Features]):
 
 class TrainSae(Task[Dictionary]):
     service, activity = "sae_trainer", "Training the autoencoder"
-    version = 2
+    version = 3
     features: Ref[Features]
     settings: SaeSettings
     seed: int
@@ -217,7 +217,7 @@ class LabelLocally(Task[Labels]):
 
 class TrainLayer(Task[ConceptLayer]):
     service, activity = "cbm_trainer", "Training the concept layer"
-    version = 6
+    version = 7
     features: Ref[Features]
     concepts: Ref[Concepts]
     labels: list[Ref[Labels]]  # to learn from
@@ -227,7 +227,7 @@ class TrainLayer(Task[ConceptLayer]):
 
 class TrainHead(Task[Outcome]):
     service, activity = "cbm_trainer", "Fitting the head"
-    version = 8
+    version = 9
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     ncc: float
@@ -238,7 +238,7 @@ class TrainHead(Task[Outcome]):
 
 class MeasureBaseline(Task[Figures]):
     service, activity = "cbm_trainer", "Fitting the baselines"
-    version = 5
+    version = 6
     features: Ref[Features]
     layer: Ref[ConceptLayer]
     randomise: bool  # put random directions in place of the layer's own

@@ -10,6 +10,7 @@ from torch import Tensor
 from mcbm.artifacts.data import Features
 from mcbm.artifacts.model import ConceptCard, ScoreMap
 from mcbm.context import Context
+from mcbm.models.backbone.locator import FIRST_PART
 from mcbm.sampling import covering_sample
 from mcbm.services.cbm_trainer.evaluation import Scored, scored
 from mcbm.services.cbm_trainer.head.blends import blends
@@ -69,7 +70,7 @@ def _distilled(
     seed: int,
     context: Context,
 ) -> list[Choice]:
-    """Where the phrases' own detectors follow the black box as well as all concepts do, they are used alone."""
+    """Where plainer concepts follow the black box as well as all do, they are used alone."""
     store, device, width = context.store, context.device, features.head_weight.shape[1]
     rows = covering_sample(features.rows("train"), features.labels, _MOST_BLENDS)
     values = features.matrix.take(store, rows)
@@ -103,20 +104,33 @@ def _distilled(
         )
 
     choices = fit(slice(None), [target, *others])
-    own = torch.tensor([card.unit is None for card in cards or ()], device=device)
-    if own.any() and not own.all():
-        (plain,) = fit(own, [target])
-        weight = torch.zeros_like(choices[0].head.weight).masked_scatter_(own, plain.head.weight)
+    plainer = _plainer(cards or (), features.place_names)
+    if not plainer:
+        return choices
+    held_out = features.matrix.take(store, features.rows("validation", VALIDATION))
+    theirs = features.black_box_logits(torch.cat([values[:_FAMILIAR], held_out])).argmax(1).to(device)
+    inputs = torch.cat([familiar, validation.scores])
+
+    def agreement(choice: Choice) -> float:
+        return float(((inputs @ choice.head.weight.T + choice.head.bias).argmax(1) == theirs).float().mean())
+
+    least = agreement(choices[0]) - _AS_FAITHFUL
+    for among in (chosen.to(device) for chosen in plainer):
+        (plain,) = fit(among, [target])
+        weight = torch.zeros_like(choices[0].head.weight).masked_scatter_(among, plain.head.weight)
         plain = replace(plain, head=replace(plain.head, weight=weight))
-        held_out = features.matrix.take(store, features.rows("validation", VALIDATION))
-        theirs = features.black_box_logits(torch.cat([values[:_FAMILIAR], held_out])).argmax(1).to(device)
-        inputs = torch.cat([familiar, validation.scores])
-        agreement = [
-            ((inputs @ c.head.weight.T + c.head.bias).argmax(1) == theirs).float().mean() for c in (plain, choices[0])
-        ]
-        if agreement[0] >= agreement[1] - _AS_FAITHFUL:
-            choices[0] = plain
+        if agreement(plain) < least:
+            break
+        choices[0] = plain
     return choices
+
+
+def _plainer(cards: Sequence[ConceptCard], place_names: Sequence[str]) -> list[Tensor]:
+    """Ever smaller sets of concepts, each easier to read: the phrases' own detectors, then those of parts alone."""
+    own = [card.unit is None for card in cards]
+    of_parts = [card.unit is None and card.place not in place_names[:FIRST_PART] for card in cards]
+    steps = (([True] * len(cards), own), (own, of_parts))
+    return [torch.tensor(fewer) for more, fewer in steps if any(fewer) and fewer != more]
 
 
 def _preference(cards: Sequence[ConceptCard], device: torch.device) -> Preference:

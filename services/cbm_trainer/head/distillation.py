@@ -21,8 +21,8 @@ from mcbm.services.cbm_trainer.head.ncc import ncc, predicted_length
 from mcbm.services.cbm_trainer.head.path import ACTIVITY, Choice
 from mcbm.services.cbm_trainer.head.problem import Head
 
-_RIDGE = 3e-4
-_CANDIDATES = 160  # concepts per class, so that the curvature takes classes × 160² numbers
+_RIDGE, _LEAST_RIDGE = 0.0045, 3e-4  # over the root of the class count: few classes have many weights each
+_CANDIDATES, _FEW_CLASSES = 160, 200  # per class, or twice that for few: the curvature is classes × candidates²
 _SWAP_ROUNDS, _SWAPS = 3, 3
 _OVERSHOOT = 0.003  # of the weights; without it, a large head creeps up to its target in ever smaller steps
 _LEAST_COST = 0.01
@@ -85,12 +85,14 @@ class _Surgeon:
     ) -> None:
         self.scores, self.mean, self.samples, self.tau = scores, scores.mean(0), samples, tau
         classes, concepts = teacher.shape[1], scores.shape[1]
+        self.ridge = max(_LEAST_RIDGE, _RIDGE / classes**0.5)
         centred = (part - self.mean for part in scores.split(_AT_ONCE))
         self.regression = SoftmaxRegression(zip(centred, teacher.split(_AT_ONCE), strict=True), classes)
         self.coefficients = scores.new_zeros(classes, concepts + 1)
         self.iterations, self.max_iterations = 0, max_iterations
         self._fit(60)
-        strongest = (self.coefficients[:, :-1].abs() * scores.std(0)).topk(min(_CANDIDATES, concepts)).indices
+        candidates = min(_CANDIDATES * (2 if classes <= _FEW_CLASSES else 1), concepts)
+        strongest = (self.coefficients[:, :-1].abs() * scores.std(0)).topk(candidates).indices
         self.columns = pad(strongest, (0, 1), value=concepts)
         self.kept = torch.ones_like(self.columns, dtype=torch.bool)
         self.cost = pad(cost, (0, 1), value=1.0)[self.columns]
@@ -117,19 +119,21 @@ class _Surgeon:
             self._refit(60)
         (weight, bias), fitted = self._head(), self.fitted
         converged = fitted.residual < _TOLERANCE
-        return Head(weight, bias - bias.mean(), _RIDGE, fitted.objective, fitted.residual, self.iterations, converged)
+        return Head(
+            weight, bias - bias.mean(), self.ridge, fitted.objective, fitted.residual, self.iterations, converged
+        )
 
     def grow(self) -> None:
         """Give each class the few concepts that would lower the loss most."""
         hessian, candidates = self._hessian(self.columns), self._mask(torch.ones_like(self.kept))
-        slope = self.regression.slope(self.coefficients, _RIDGE, candidates).gather(1, self.columns)
+        slope = self.regression.slope(self.coefficients, self.ridge, candidates).gather(1, self.columns)
         for _ in range(_SWAPS):
             places = self._places()
             across = hessian.take_along_dim(places[:, None], 2)  # every candidate against the kept weights
             reach = across @ _inverse(across.take_along_dim(places[..., None], 1), self.kept.gather(1, places))
             unexplained = hessian.diagonal(dim1=1, dim2=2) - (reach * across).sum(2)
             explained = (reach @ slope.gather(1, places)[..., None])[..., 0]
-            gain = (slope - explained).square() / unexplained.clamp(min=_RIDGE) / self.cost
+            gain = (slope - explained).square() / unexplained.clamp(min=self.ridge) / self.cost
             self.kept.scatter_(1, gain.masked_fill(self.kept, -1).argmax(1, keepdim=True), True)
         self._refit(15)
 
@@ -175,7 +179,7 @@ class _Surgeon:
 
     def _fit(self, iterations: int, free: Tensor | None = None) -> None:
         iterations = min(iterations, self.max_iterations)
-        self.fitted = self.regression.fit(self.coefficients, _RIDGE, iterations, free)
+        self.fitted = self.regression.fit(self.coefficients, self.ridge, iterations, free)
         self.coefficients, self.iterations = self.fitted.coefficients, self.iterations + iterations
 
     def _mask(self, chosen: Tensor) -> Tensor:
@@ -199,7 +203,7 @@ class _Surgeon:
             design = pad(self.scores[some[:, :, None], own] - self.mean[own], (0, 1), value=1.0)
             design *= (weights.clamp(min=1e-12) / images).sqrt()[:, :, None]
             blocks.append(design.mT @ design)
-        return torch.cat(blocks) + _RIDGE * torch.eye(columns.shape[1], device=rows.device)
+        return torch.cat(blocks) + self.ridge * torch.eye(columns.shape[1], device=rows.device)
 
 
 def _inverse(hessian: Tensor, kept: Tensor) -> Tensor:

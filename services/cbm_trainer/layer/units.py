@@ -7,6 +7,7 @@ A unit belongs to the last concept that lists it. Concepts with one name are one
 reviewer gives a unit a phrase by appending a concept, so that no other unit's name changes.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from mcbm.artifacts.label_table import LabelIndex
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Labels, Standing, support
 from mcbm.artifacts.model import ConceptCard, Evidence
 from mcbm.context import Context
-from mcbm.models.backbone.locator import SURROUNDINGS
+from mcbm.models.backbone.locator import FIRST_PART, OBJECT, SURROUNDINGS
 from mcbm.names import loosely
 from mcbm.services.cbm_trainer.layer.checks import LAY_DOUBT, unsupported
 from mcbm.services.cbm_trainer.layer.fitting import Linear
@@ -106,7 +107,10 @@ def unit_cards(
         )
         if unit in cases:
             source, number, case = cases[unit]
-            card = _decided(card, source, concepts[source], case)
+            listed = concepts[owners[unit]]
+            placed = listed.place is not None and not listed.renamed  # by a namer that knew the phrase's place
+            astray = None if placed else _astray(concepts[source].name, place, features.place_names)
+            card = _decided(card, source, concepts[source], case, astray)
         if card.phrase is None:
             name = _unique(card.name, names)
         else:
@@ -131,13 +135,24 @@ def _unique(name: str, names: set[str]) -> str:
     return next(free for marks in count() if loosely(free := name + "'" * marks) not in names)
 
 
-def _decided(card: ConceptCard, source: int, concept: Concept, case: _Case) -> ConceptCard:
+def _astray(phrase: str, place: int, place_names: Sequence[str]) -> str | None:
+    """A phrase of another part may be true wherever the unit fires, but its heat map would light the wrong one."""
+    parts, own = filter(None, place_names[FIRST_PART:]), place_names[place]
+    spoken = [part for part in parts if re.search(rf"\b{re.escape(loosely(part))}s?\b", loosely(phrase))]
+    if spoken and own and place != OBJECT and own not in spoken:
+        return "its phrase speaks of another part than the one that it looks at"
+    return None
+
+
+def _decided(card: ConceptCard, source: int, concept: Concept, case: _Case, astray: str | None) -> ConceptCard:
     """A person outranks models, and among equals the least convinced decides. A lay model has no say."""
     people, models = ([view for view in case.views if view.standing == standing] for standing in ("person", "model"))
     update: dict[str, object] = {"source": source}
     doubt: str | None = None
     if case.veto and not people:
         update["judge"], doubt = case.veto
+    elif astray and not people:
+        doubt = astray
     elif able := people or models:
         least = min(able, key=lambda view: view.support)
         doubt = unsupported(least.judge, least.support)

@@ -31,9 +31,9 @@ def another_torch(request, monkeypatch):
 
 @pytest.mark.usefixtures("another_torch")
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_fit_needs_no_private_operator(small_data, tmp_path, monkeypatch, precision):
+def test_a_fit_needs_no_private_operator(small_data, tiny_helpers, tmp_path, monkeypatch, precision):
     monkeypatch.setenv("MCBM_CACHE", str(tmp_path / "cache"))
-    settings = QUICK | {"precision": precision, "image_text_model": tiny_models.siglip(tmp_path / "siglip")}
+    settings = QUICK | tiny_helpers | {"precision": precision}
 
     model = mcbm.fit(small_data, out=tmp_path / "run", baselines=False, **settings, **tiny_models.classifier())
 
