@@ -162,7 +162,7 @@ class NameLocally(Task[Concepts]):
 
 class NameByPlace(Task[Concepts]):
     service, activity = "concept_namer", "Naming units"
-    version = 5
+    version = 6
     features: Ref[Features]
     inspections: Ref[Inspections]
     dictionary: Ref[Dictionary]
@@ -180,7 +180,7 @@ class FindSiblings(Task[Concepts]):
 
 class DrawNames(Task[Concepts]):
     service, activity = "concept_namer", "Drawing random names"
-    version = 2
+    version = 3
     features: Ref[Features]
     embeddings: Views
     phrasebook: Ref[Phrasebook]
@@ -209,7 +209,7 @@ class PlanAudit(Task[Audit]):
 
 class LabelLocally(Task[Labels]):
     service, activity = "annotator", "Labelling concepts"
-    version = 5
+    version = 6
     questions: Ref[Questions]
     concepts: Ref[Concepts]
     embeddings: Views

@@ -151,7 +151,7 @@ def _decided(card: ConceptCard, source: int, concept: Concept, case: _Case, astr
     doubt: str | None = None
     if case.veto and not people:
         update["judge"], doubt = case.veto
-    elif astray and not people:
+    elif astray and not (people or case.lay):
         doubt = astray
     elif able := people or models:
         least = min(able, key=lambda view: view.support)

@@ -98,7 +98,9 @@ class Phrasebook(Artifact):
         shares = colours[:, self.place[:, None], self.colours].amin(2) * (
             1 + (self.colours[:, 0] != self.colours[:, 1])
         )
-        logits += coloured * _PIXELS_SAY * ((shares + _LEAST_SHARE) / _PLAIN_SHARE).log()
+        pixels = coloured * _PIXELS_SAY * ((shares + _LEAST_SHARE) / _PLAIN_SHARE).log()
+        # Pixels choose among colours. They must not help "a pile of red produce" to beat its foil, "a single piece".
+        logits += torch.where(coloured | self.nameable, pixels, self._over_family(pixels, "amax"))
         odds = (logits - self._over_family(logits, "amax")).exp()
         probabilities = odds / self._over_family(odds, "sum") * seen[:, self.place]
         probabilities *= (2 * (torch.where(self.optional, _OPTIONAL_REACH, _PLACE_REACH) - lag)).sigmoid()

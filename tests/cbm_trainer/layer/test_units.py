@@ -32,6 +32,7 @@ def decide(tmp_path):
         values[0, 2, 0] = first
         named = Concepts.model_construct(concepts=list(concepts), banned_units=list(banned))
         features, dictionary = made_up.features(context.store, values, 40), made_up.dictionary([2, 2, 1], 3)
+        features = features.model_copy(update={"place_names": [*made_up.PLACES, "tail"]})
         return unit_cards(named, dictionary, features, shards, audits, learnt, set(taken), context)
 
     return cards
@@ -184,3 +185,11 @@ def test_a_unit_belongs_to_the_last_concept_that_lists_it_and_is_banned_with_tha
     assert names(decide(shards, concepts=[WING, later], taken=[0])) == ["glossy wing", "black wing (3)", "unnamed 3"]
     assert names(decide(shards, concepts=[WING.model_copy(update=banned), later])) == ["glossy wing", "unnamed 3"]
     assert names(decide(shards, concepts=[WING, later.model_copy(update=banned)], banned=[2])) == ["black wing"]
+
+
+@pytest.mark.parametrize(("name", "kept"), [("Black Tails", False), ("black wing and tail", True), ("detail", True)])
+def test_a_model_cannot_give_a_unit_the_phrase_of_another_part(decide, name, kept):
+    concepts = [Concept(name=name, units=[0])]
+
+    assert (decide([labels(YES)], concepts=concepts)[0].phrase == name) == kept
+    assert decide([person(YES)], concepts=concepts)[0].phrase == name

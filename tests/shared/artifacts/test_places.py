@@ -17,16 +17,18 @@ PHRASES = {  # place, family, and whether it may be missing
     "plain wing": (WING, 2, False),
     "red bar": (WING, 3, True),
     "red spot": (WING, 4, True),
+    "red collar": (BACK, 5, False),
+    "bare neck": (BACK, 5, False),
 }
 
 
-def verdicts(said, pixels, seen=(1, 1, 1, 1), small=(False,) * 4):
+def verdicts(said, pixels, seen=(1, 1, 1, 1), small=(False,) * 4, foil=None):
     """`said` is the model's logits, and `pixels` the colours' shares, at each place."""
     texts, (places, families, optional) = list(PHRASES), map(torch.tensor, zip(*PHRASES.values(), strict=True))
     book = Phrasebook(
         texts=texts,
         kinds=["colour" if colours_in(text) else "pattern" for text in texts],
-        nameable=torch.ones(len(texts), dtype=torch.bool),
+        nameable=torch.tensor([text != foil for text in texts]),
         optional=optional,
         families=families,
         embeddings=torch.eye(len(texts)),
@@ -85,3 +87,10 @@ def test_support_weighs_images_by_strength_and_doubts_a_handful():
     labels = torch.tensor([[PRESENT], [ABSENT], [PRESENT], [UNLABELLED]])
 
     assert support(strength, labels)[:, 0].tolist() == pytest.approx([3 / 8 * 3 / 4, 1 * 1 / 2])
+
+
+@pytest.mark.parametrize(("lead", "expected"), [(-1.5, ABSENT), (1.5, PRESENT)])
+def test_pixels_do_not_help_a_thing_to_beat_its_foil(lead, expected):
+    said = {BACK: {"red collar": 8.0 + lead, "bare neck": 8.0}}
+
+    assert verdicts(said, {BACK: {"red": 0.9}}, foil="bare neck")["red collar"] == expected
