@@ -107,8 +107,8 @@ def unit_cards(
         )
         if unit in cases:
             source, number, case = cases[unit]
-            listed = concepts[owners[unit]]
-            placed = listed.place is not None and not listed.renamed  # by a namer that knew the phrase's place
+            owner = concepts[owners[unit]]
+            placed = owner.place is not None and not owner.renamed  # by a namer that knew the phrase's place
             astray = None if placed else _astray(concepts[source].name, place, features.place_names)
             card = _decided(card, source, concepts[source], case, astray)
         if card.phrase is None:

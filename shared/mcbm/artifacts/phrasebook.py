@@ -87,7 +87,7 @@ class Phrasebook(Artifact):
 
     def _assess_places(self, embeddings: Tensor, colours: Tensor, seen: Tensor) -> Assessment:
         """A phrase needs its part in the image, a win over its siblings, and pixels of any colour that it names."""
-        assert self.small is not None and self.place is not None and self.colours is not None
+        assert self.small is not None and self.place is not None and self.colours is not None and self.vague is not None
         everywhere = linear(embeddings[:, :-1].lerp(embeddings[:, -1:], _WHOLE), self.embeddings)
         if self.domain_sizes:
             everywhere[..., : sum(self.domain_sizes)] += self._domain_odds(embeddings[:, -1])[:, None]
