@@ -18,9 +18,9 @@ from mcbm.models.backbone.runtime import Backbone
 from mcbm.numerics.device import best_device, best_precision
 from mcbm.progress import Silent
 from mcbm.services.activation_extractor.models import load_classifier
+from mcbm.services.cbm_trainer.head.choosing import _MOST_BLENDS, VALIDATION
 from mcbm.services.cbm_trainer.head.distillation import distilled_heads
 from mcbm.services.cbm_trainer.head.path import heads_at
-from mcbm.services.cbm_trainer.head.stage import _MOST_BLENDS, _VALIDATION
 from mcbm.services.sae_trainer.training import train_sae
 from mcbm.settings.run import HeadSettings
 
@@ -107,7 +107,7 @@ def heads(
     settings: HeadSettings = HeadSettings(),  # noqa: B008 (it is frozen)
 ) -> list[Row]:
     """Each solver's heads at every NCC of the curve."""
-    held_out = min(_VALIDATION, images // 10)
+    held_out = min(VALIDATION, images // 10)
     scores, labels, weight = _scores(images + held_out, concepts, classes, device)
     train, validation = (scores[held_out:], labels[held_out:]), (scores[:held_out], labels[:held_out])
     blends = train[0][:_MOST_BLENDS]  # it learns from no more, however many images there are

@@ -1,5 +1,6 @@
 """Learn each phrase's detector from the features at its own place."""
 
+import re
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +12,7 @@ from mcbm.artifacts.label_table import label_table
 from mcbm.artifacts.labels import ABSENT, PRESENT, Labels, some_of
 from mcbm.context import Context
 from mcbm.models.backbone.locator import FIRST_PART, OBJECT
+from mcbm.names import loosely
 from mcbm.services.cbm_trainer.layer.checks import by_support
 from mcbm.services.cbm_trainer.layer.evidence import roc_auc
 from mcbm.services.cbm_trainer.layer.fitting import SAMPLE
@@ -42,6 +44,15 @@ def learn_by_place(
     return sorted(learnt, key=lambda item: item.source)
 
 
+def parts_named(phrase: str, place_names: Sequence[str]) -> list[int]:
+    """The places of the parts that a phrase names, in the singular or the plural."""
+    return [
+        place
+        for place, part in enumerate(place_names[FIRST_PART:], FIRST_PART)
+        if part and re.search(rf"\b{re.escape(loosely(part).removesuffix('s'))}(e?s)?\b", loosely(phrase))
+    ]
+
+
 def _renumbered(shards: Sequence[Labels], sources: Tensor) -> list[Labels]:
     """The labels of the rising `sources`, as concepts 0, 1 and so on."""
     parts = (some_of(shard, torch.isin(shard.concepts, sources)) for shard in shards)
@@ -51,7 +62,7 @@ def _renumbered(shards: Sequence[Labels], sources: Tensor) -> list[Labels]:
 def _places(
     named: Concepts, dictionary: Dictionary, features: Features, labels: Sequence[Labels], context: Context
 ) -> Tensor:
-    """(concepts,). Where a name came with no place, it gets the one of its units' that tells its labels apart best."""
+    """(concepts,). A name with no place gets the best for its labels, of the parts it names or else of its units'."""
     assert dictionary.place is not None
     places = torch.tensor([OBJECT if item.place is None else item.place for item in named.concepts], dtype=torch.long)
     open_ = torch.tensor([index for index, item in enumerate(named.concepts) if item.place is None], dtype=torch.long)
@@ -69,6 +80,7 @@ def _places(
     for column, source in enumerate(open_.tolist()):
         if units := named.concepts[source].units:
             aucs[dictionary.place[units], column] += 2  # more than any AUC
+        aucs[parts_named(named.concepts[source].name, features.place_names), column] += 4
     places[open_] = aucs.argmax(0)
     return places
 

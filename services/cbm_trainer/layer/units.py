@@ -7,7 +7,6 @@ A unit belongs to the last concept that lists it. Concepts with one name are one
 reviewer gives a unit a phrase by appending a concept, so that no other unit's name changes.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -21,11 +20,12 @@ from mcbm.artifacts.label_table import LabelIndex
 from mcbm.artifacts.labels import ABSENT, PRESENT, UNLABELLED, Labels, Standing, support
 from mcbm.artifacts.model import ConceptCard, Evidence
 from mcbm.context import Context
-from mcbm.models.backbone.locator import FIRST_PART, OBJECT, SURROUNDINGS
+from mcbm.models.backbone.locator import OBJECT, SURROUNDINGS
 from mcbm.names import loosely
 from mcbm.services.cbm_trainer.layer.checks import LAY_DOUBT, unsupported
 from mcbm.services.cbm_trainer.layer.fitting import Linear
 from mcbm.services.cbm_trainer.layer.group import Learnt
+from mcbm.services.cbm_trainer.layer.places import parts_named
 from mcbm.splits import SPLITS
 
 _LEAST_IMAGES: dict[Standing, int] = {"person": 5, "model": 8, "lay model": 8}  # where the unit fires, for a say
@@ -108,7 +108,7 @@ def unit_cards(
         if unit in cases:
             source, number, case = cases[unit]
             owner = concepts[owners[unit]]
-            placed = owner.place is not None and not owner.renamed  # by a namer that knew the phrase's place
+            placed = owner.place is not None or owner.renamed  # by the local namer or a review, which check the place
             astray = None if placed else _astray(concepts[source].name, place, features.place_names)
             card = _decided(card, source, concepts[source], case, astray)
         if card.phrase is None:
@@ -137,9 +137,8 @@ def _unique(name: str, names: set[str]) -> str:
 
 def _astray(phrase: str, place: int, place_names: Sequence[str]) -> str | None:
     """A phrase of another part may be true wherever the unit fires, but its heat map would light the wrong one."""
-    parts, own = filter(None, place_names[FIRST_PART:]), place_names[place]
-    spoken = [part for part in parts if re.search(rf"\b{re.escape(loosely(part))}s?\b", loosely(phrase))]
-    if spoken and own and place != OBJECT and own not in spoken:
+    spoken = parts_named(phrase, place_names)
+    if spoken and place_names[place] and place not in (OBJECT, *spoken):
         return "its phrase speaks of another part than the one that it looks at"
     return None
 

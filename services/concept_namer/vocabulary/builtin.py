@@ -16,8 +16,8 @@ A file has a `name`, `cues`, a `prompt`, a `subject`, its `parts`, and a table o
     pose = { values = "flying, perched", prompt = "a photo of a {} bird" }
 
 The image-text model reads "no collar" much as "collar", so no phrase is a negation. Nor does any give the colour of
-something as small as an eye: the model answers with the colour of the whole animal. Nor does any speak of what
-is usually hidden: it sees "red flesh" on a whole apple.
+something as small as an eye: the model answers with the colour of the whole animal. Nor does any give the colour
+of what is usually hidden: it sees "red flesh" on a whole apple.
 """
 
 import hashlib

@@ -26,7 +26,7 @@ def learn(tmp_path):
     features, dictionary = made_up.features(context.store, VALUES, TRAIN), made_up.dictionary([0, 1, 2], 4)
 
     def learnt(concepts, shards, audits=()):
-        named = Concepts.model_construct(concepts=[Concept(name="x", **({"units": []} | own)) for own in concepts])
+        named = Concepts.model_construct(concepts=[Concept(**({"name": "x", "units": []} | own)) for own in concepts])
         return learn_by_place(named, dictionary, features, shards, audits, LayerSettings(), context)
 
     return learnt
@@ -66,6 +66,10 @@ def test_a_name_with_no_place_gets_the_one_that_tells_its_labels_apart(learn):
     shards = [labels(shown(place), concept=source) for source, place in enumerate([OBJECT, WING, SURROUNDINGS])]
 
     assert [item.place for item in learn([{"place": OBJECT}, {}, {}], shards)] == [OBJECT, WING, SURROUNDINGS]
+
+
+def test_a_name_that_speaks_of_a_part_is_looked_for_there(learn):
+    assert learn([{"name": "Black wings", "units": [0]}], [labels(shown(OBJECT))])[0].place == WING
 
 
 @pytest.mark.parametrize(("units", "place"), [([1], SURROUNDINGS), ([1, 2], WING)])

@@ -32,7 +32,7 @@ def decide(tmp_path):
         values[0, 2, 0] = first
         named = Concepts.model_construct(concepts=list(concepts), banned_units=list(banned))
         features, dictionary = made_up.features(context.store, values, 40), made_up.dictionary([2, 2, 1], 3)
-        features = features.model_copy(update={"place_names": [*made_up.PLACES, "tail"]})
+        features = features.model_copy(update={"place_names": [*made_up.PLACES, "tails"]})
         return unit_cards(named, dictionary, features, shards, audits, learnt, set(taken), context)
 
     return cards
@@ -187,7 +187,7 @@ def test_a_unit_belongs_to_the_last_concept_that_lists_it_and_is_banned_with_tha
     assert names(decide(shards, concepts=[WING, later.model_copy(update=banned)], banned=[2])) == ["black wing"]
 
 
-@pytest.mark.parametrize(("name", "kept"), [("Black Tails", False), ("black wing and tail", True), ("detail", True)])
+@pytest.mark.parametrize(("name", "kept"), [("Black Tail", False), ("black wings, tail", True), ("detail", True)])
 def test_a_model_cannot_give_a_unit_the_phrase_of_another_part(decide, name, kept):
     concepts = [Concept(name=name, units=[0])]
 
