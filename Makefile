@@ -17,11 +17,11 @@ run: $(READY)
 	| while read -r image; do $(BIN)/mcbm explain "$(OUT)" "$$image" || true; done
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --ignore=tests/end_to_end
 
 test-system: $(READY)
 	tests/system/install-tools.sh
-	PATH="$(abspath $(BIN)):$$PATH:$(abspath .tools/bin)" $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/system
+	PATH="$(abspath $(BIN)):$$PATH:$(abspath .tools/bin)" $(BIN)/pytest -q -o addopts=--import-mode=importlib tests/end_to_end tests/system
 
 lint: $(READY)
 	$(BIN)/ruff check
